@@ -1,0 +1,121 @@
+// Package redistest starts Redis servers on loopback and breaks them on purpose.
+// It serves tests, benchmarks and, through [Run], ordinary programs.
+//
+//	server := redistest.NewServer(t)
+//	link := redistest.NewLink(t)
+//	rdb := server.NewClient(redistest.Through(link))
+//	link.Silence()
+//
+// A [Server] is one process, a [Topology] is a deployment of several, and a [Link] is the
+// network between them and one client. Everything stops in the cleanup of the [T] that made it.
+//
+// The environment chooses what runs:
+//
+//	ACTORLOCK_TEST_SERVER         the server's binary; redis-server on the PATH by default
+//	ACTORLOCK_TEST_REQUIRE_REDIS  1 fails where a missing server would mean miniredis or a skip
+//	ACTORLOCK_TEST_PROTOCOL       2 or 3, the clients' RESP version
+//	ACTORLOCK_TEST_SECURE         1 puts real servers behind TLS and an ACL user
+package redistest
+
+import (
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+)
+
+const (
+	envServer   = "ACTORLOCK_TEST_SERVER"
+	envRequire  = "ACTORLOCK_TEST_REQUIRE_REDIS"
+	envProtocol = "ACTORLOCK_TEST_PROTOCOL"
+	envSecure   = "ACTORLOCK_TEST_SECURE"
+)
+
+// Patience bounds every wait in this package. It is generous because only a failure uses it up.
+const Patience = 30 * time.Second
+
+// go-redis logs every failed dial to one global logger, which is only safe to replace before use.
+func init() { logging.Disable() }
+
+// T is the part of [testing.TB] that this package needs.
+type T interface {
+	Helper()
+	Cleanup(func())
+	Fatalf(format string, args ...any)
+	Skipf(format string, args ...any)
+}
+
+// Run gives fn a [T] outside a test and runs its cleanups afterwards.
+// Fatalf and Skipf end fn and become the error; on another goroutine they end the program.
+func Run(fn func(T)) (err error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case abort:
+			err = cause.error
+		default:
+			panic(cause)
+		}
+	}()
+	var p program
+	defer p.cleanUp()
+	fn(&p)
+	return nil
+}
+
+// Eventually waits until cond holds, and fails t if that takes longer than [Patience].
+// what completes the sentence "timed out waiting until".
+func Eventually(t T, what string, cond func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; !cond(); pause = min(2*pause, 20*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting until %s", what)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Receive returns the next value from ch, and fails t if none comes within [Patience].
+func Receive[V any](t T, what string, ch <-chan V) (value V) {
+	t.Helper()
+	select {
+	case value = <-ch:
+	case <-time.After(Patience):
+		t.Fatalf("timed out waiting for %s", what)
+	}
+	return value
+}
+
+func must(t T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("redistest: %v", err)
+	}
+}
+
+type abort struct{ error }
+
+type program struct {
+	mu       sync.Mutex
+	cleanups []func()
+}
+
+func (*program) Helper()                            {}
+func (*program) Fatalf(format string, args ...any)  { panic(abort{fmt.Errorf(format, args...)}) }
+func (p *program) Skipf(format string, args ...any) { p.Fatalf(format, args...) }
+
+func (p *program) Cleanup(fn func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cleanups = append(p.cleanups, fn)
+}
+
+func (p *program) cleanUp() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, fn := range p.cleanups {
+		defer fn()
+	}
+}
