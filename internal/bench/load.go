@@ -1,0 +1,173 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+var errOverlap = errors.New("two holders overlapped")
+
+// A load is a closed loop: each caller asks for a key, works, unlocks and asks again.
+type load struct {
+	processes int
+	callers   int // in each process
+	keys      keyspace
+	held      time.Duration
+	stretch   time.Duration // multiplies -duration, for loads with few grants a second
+}
+
+// A driver takes one caller through its loop. Each process has its own.
+type driver func(*caller) error
+
+// A process opens its own connections and returns its driver.
+type process func(*rig) driver
+
+// looping makes a driver of one cycle of lock, work and unlock.
+func looping(cycle func(*caller) error) driver {
+	return func(c *caller) error {
+		for c.ask() {
+			if err := cycle(c); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+// of returns the trial that puts this load on processes of one kind.
+func (l load) of(open process) trial {
+	return func(r *rig) figures {
+		drivers := make([]driver, l.processes)
+		for i := range drivers {
+			drivers[i] = open(r)
+		}
+		// Besides filling pools and loading scripts, the warm-up holds long enough to expose any overlap.
+		warmUp := l
+		warmUp.callers, warmUp.held = min(l.callers, 256), max(l.held, 100*time.Microsecond)
+		warmUp.run(r, drivers, "warm", 30*time.Millisecond)
+		return l.run(r, drivers, "timed", r.duration*max(l.stretch, 1))
+	}
+}
+
+func (l load) run(r *rig, drivers []driver, name string, duration time.Duration) figures {
+	var (
+		shared  = &round{held: l.held}
+		keys    = l.keys(name)
+		callers = make([]*caller, l.processes*l.callers)
+		errs    = make([]error, len(callers))
+		start   = make(chan struct{})
+		running sync.WaitGroup
+	)
+	for i := range callers {
+		c := &caller{round: shared, nextKey: keys(i)}
+		c.ctx, c.cancel = context.WithCancel(context.Background())
+		callers[i] = c
+		running.Go(func() {
+			<-start
+			errs[i] = c.finish(drivers[i%l.processes](c))
+		})
+	}
+	costs := r.meter()
+	shared.end = now() + duration
+	close(start)
+	time.Sleep(shared.end - now())
+	spent := costs()
+	for _, c := range callers {
+		c.cancel()
+	}
+	running.Wait()
+	r.check(cmp.Or(errs...))
+
+	var waits histogram
+	var total float64
+	byProcess := make([]float64, l.processes)
+	for i, c := range callers {
+		waits.merge(&c.waits)
+		byProcess[i%l.processes] += float64(c.grants)
+		total += float64(c.grants)
+	}
+	f := spent.per(total)
+	f[rate] = total / duration.Seconds()
+	f[waitP50], f[waitP99], f[waitMax] = waits.quantile(0.5).Seconds(), waits.quantile(0.99).Seconds(), waits.max.Seconds()
+	if l.processes > 1 {
+		f[leastShare] = slices.Min(byProcess) * float64(l.processes) / max(total, 1)
+	}
+	return f
+}
+
+// A round is what the callers of one run share. They only read it.
+type round struct {
+	end, held time.Duration
+}
+
+// A caller keeps its own counts, so that measuring adds no contention.
+type caller struct {
+	*round
+	ctx     context.Context // ends with the round
+	cancel  context.CancelFunc
+	nextKey series
+
+	key        string
+	holders    *atomic.Int32
+	asked      time.Duration
+	waiting    bool
+	overlapped bool
+	grants     int
+	waits      histogram
+}
+
+// ask starts a wait for the next key, unless the round is over.
+func (c *caller) ask() bool {
+	c.key, c.holders = c.nextKey()
+	c.asked = now()
+	c.waiting = c.asked < c.end
+	return c.waiting
+}
+
+// work is the critical section.
+func (c *caller) work() {
+	alone := c.holders.Add(1) == 1
+	// Past the end, contexts are cancelled, and that takes a rueidislock away from its holder.
+	if granted := now(); granted < c.end {
+		c.overlapped = c.overlapped || !alone
+		c.waiting = false
+		c.grants++
+		c.waits.add(granted - c.asked)
+		time.Sleep(c.held)
+	}
+	c.holders.Add(-1)
+}
+
+// workUnder takes what a lock call returned, works and unlocks.
+func (c *caller) workUnder(held hold, err error) error {
+	if err != nil {
+		return err
+	}
+	c.work()
+	return held.Unlock()
+}
+
+// finish counts a wait that the end of the round cut short, so that starvation shows.
+func (c *caller) finish(err error) error {
+	if c.waiting {
+		c.waits.add(c.end - c.asked)
+	}
+	switch {
+	case c.overlapped:
+		return errOverlap
+	case c.ctx.Err() != nil:
+		return nil
+	default:
+		return err
+	}
+}
+
+var epoch = time.Now()
+
+// now reads only the monotonic clock, at half the cost of time.Now.
+func now() time.Duration { return time.Since(epoch) }

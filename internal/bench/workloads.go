@@ -1,0 +1,190 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/actorlock/actorlock/lockactor"
+)
+
+type workload struct {
+	table, name, about string
+	topology           topology
+	contenders         []contender
+	targets            []target
+}
+
+// A contender is "ours", the "limit", or something to compare ours with.
+type contender struct {
+	name, note string
+	run        trial
+}
+
+// A trial measures one contender once.
+type trial func(*rig) figures
+
+const wideTable = "Every interface"
+
+var (
+	everyPeer   = []string{"redsync", "redsync-1ms", "redislock-1ms", "redislock-16ms", "mutex", "rueidislock"}
+	quorumPeers = []string{"redsync", "redsync-1ms"}
+
+	fanIn     = load{processes: 1, callers: 256, keys: oneKey}
+	fresh     = load{processes: 1, callers: 256, keys: freshKeys}
+	solo      = load{processes: 1, callers: 1, keys: oneKey}
+	fairShare = noWorseThan(leastShare, 0.8)
+)
+
+func workloads() []workload {
+	return slices.Concat(in("Targets", targetRows()), in("Other sizes", sizeRows()), in("Topologies", topologyRows()), in(wideTable, wideRows()))
+}
+
+func targetRows() []workload {
+	fleet := load{processes: 4, callers: 64, keys: oneKey}
+	atWork := load{processes: 4, callers: 16, keys: oneKey, held: time.Millisecond, stretch: 3}
+	singles := load{processes: 6, callers: 1, keys: oneKey, stretch: 2}
+	return []workload{
+		define("fan-in", "256 goroutines, one key", fanIn.against(everyPeer, channelLimit(fanIn))...).
+			wants(timesPeer(rate, 40), timesPeer(waitP99, 0.1)),
+		define("fleet", "4 processes of 64, one key", fleet.against(everyPeer, channelLimit(fleet))...).
+			wants(timesPeer(rate, 25), timesPeer(waitP99, 0.5), fairShare),
+		define("fleet-at-work", "4 processes of 16, 1 ms held, 1 ms round trip", atWork.against(everyPeer, channelLimit(atWork))...).
+			on(distant).wants(timesPeer(rate, 2), fairShare),
+		define("fresh", "256 goroutines, a new key each time", fresh.against(everyPeer, pipelineLimit(256))...).
+			wants(timesPeer(rate, 2)),
+		define("solo", "one goroutine, one key", solo.against(everyPeer, roundTripLimit())...).
+			wants(timesPeer(rate, 0.85)),
+		define("singles", "6 processes of 1, one key", singles.against(everyPeer, roundTripLimit())...).
+			wants(timesPeer(rate, 0.8), noWorseThan(waitMax, 0.050), fairShare),
+		define("holding", "100,000 locks through three renewals of a 6 s lease",
+			ours(holding(100_000, actorlockWith())), contender{name: "rueidislock", run: holding(100_000, openRueidislock)}, renewalLimit(100_000)).
+			wants(noWorseThan(bytesEach, 3000), noWorseThan(goroutines, 0.01), timesPeer(redisCPU, 0.5), noWorseThan(lost, 0)),
+		define("re-entry", "one goroutine, under its own hold", ours(solo.of(reentering)), channelLimit(solo)).
+			wants(noWorseThan(rate, 500_000), noWorseThan(redisCalls, 0.001)),
+	}
+}
+
+func sizeRows() (rows []workload) {
+	// The peers that poll every millisecond are left out: in a crowd they only get in their own way.
+	peers := []string{"redsync", "redislock-16ms", "mutex", "rueidislock"}
+	for _, n := range []int{2, 20, 10_000} {
+		fanIn, fresh := fanIn.sized(n), fresh.sized(n)
+		processes := min(n, 4)
+		fleet := load{processes: processes, callers: n / processes, keys: oneKey}
+		if n > 1000 { // a crowd needs time to go round more than once
+			fanIn.stretch, fresh.stretch, fleet.stretch = 2, 2, 2
+		}
+		rows = append(rows,
+			define(fmt.Sprint("fan-in-", n), count(n, "goroutines, one key"), fanIn.against(peers, channelLimit(fanIn))...).
+				wants(timesPeer(rate, 40)),
+			define(fmt.Sprint("fresh-", n), count(n, "goroutines, a new key each time"), fresh.against(peers, pipelineLimit(n))...).
+				wants(timesPeer(rate, 2)))
+		if fleet.callers > 1 { // with one caller in each process, this would be "singles"
+			rows = append(rows,
+				define(fmt.Sprint("fleet-", n), count(n, "goroutines in 4 processes, one key"), fleet.against(peers, channelLimit(fleet))...).
+					wants(timesPeer(rate, 25), fairShare))
+		}
+	}
+	skewed := load{processes: 4, callers: 64, keys: skewedKeys}
+	return append(rows,
+		define("skewed", "4 processes of 64, a Zipf mix of 1,000 keys", skewed.against(everyPeer, channelLimit(skewed))...).
+			wants(timesPeer(rate, 2), fairShare))
+}
+
+func topologyRows() []workload {
+	peers := []string{"mutex", "rueidislock"}
+	const replicaNote, clusterNote = "with a replica, which only actorlock waits for", "on Redis Cluster, likewise with replicas"
+	return []workload{
+		define("replica-fan-in", replicaNote, fanIn.against(peers, channelLimit(fanIn))...).on(replicated),
+		define("replica-fresh", replicaNote, fresh.against(peers, pipelineLimit(256))...).on(replicated),
+		define("cluster-fan-in", clusterNote, fanIn.against(peers, channelLimit(fanIn))...).on(sharded),
+		define("cluster-fresh", clusterNote, fresh.against(peers, pipelineLimit(256))...).on(sharded),
+		define("quorum-fan-in", "on three servers", fanIn.against(quorumPeers, channelLimit(fanIn))...).on(quorum).wants(timesPeer(rate, 20)),
+		define("quorum-fresh", "on three servers", fresh.against(quorumPeers, pipelineLimit(256))...).on(quorum),
+		define("quorum-solo", "on three servers", solo.against(quorumPeers, roundTripLimit())...).on(quorum).wants(timesPeer(rate, 1)),
+	}
+}
+
+func wideRows() (rows []workload) {
+	add := func(name string, n int, about string, contenders ...contender) {
+		rows = append(rows, define(fmt.Sprint(name, "-", n), count(n, about), contenders...))
+	}
+	for _, n := range []int{1, 1000} {
+		apart := load{processes: 1, callers: n, keys: keyEach}
+		add("try-free", n, "at a time, TryLock of free keys", ours(fresh.sized(n).of(library(tryingFree).process)), pipelineLimit(n))
+		add("try-busy", n, "at a time, TryLock of keys that another process holds", ours(apart.of(tryingBusy)),
+			limit("a bare SET NX, pipelined", pipelined(n, setNX)))
+		add("re-entry", n, "at a time, re-entry of a key each", ours(apart.of(reentering)), channelLimit(apart))
+	}
+	for _, n := range []int{2, 1000} {
+		l := fanIn.sized(n)
+		add("do", n, "goroutines that call Do, one key", ours(l.of(doing)), channelLimit(l))
+		add("telemetry", n, "goroutines, one key, with metrics and traces",
+			ours(l.of(withTelemetry)), contender{name: "off", run: l.of(actorlockWith().process)}, channelLimit(l))
+	}
+	for _, n := range []int{2, 100} {
+		add("several", n, "keys at once, one goroutine", ours(solo.of(lockingSeveral(n))), roundTripLimit())
+		add("several-contended", n, "keys at once, 4 processes of 4",
+			ours(load{processes: 4, callers: 4, keys: oneKey}.of(lockingSeveral(n))), roundTripLimit())
+	}
+	for _, n := range []int{2, 20} {
+		l := load{processes: n, callers: 8, keys: oneKey}
+		add("fair", n, "fair processes of 8, one key", ours(l.of(actorlockWith(lockactor.WithFair()).process)), roundTripLimit())
+	}
+	for _, n := range []int{1000, 100_000} {
+		add("cancel", n, "waits cancelled at once", ours(cancelling(n)), cancelLimit(n))
+		add("keys", n, "keys listed", ours(listing(n)), scanLimit(n))
+		add("close", n, "holds ended by Close", ours(closing(n)), deleteLimit(n))
+	}
+	for _, n := range []int{10, 200} {
+		add("waiting", n, "processes wait for one key, then take it in turn", ours(queueing(n)), turnsLimit(n))
+		rows[len(rows)-1].targets = []target{noWorseThan(idleCalls, 5)}
+	}
+	return rows
+}
+
+func define(name, about string, contenders ...contender) workload {
+	return workload{name: name, about: about, contenders: contenders}
+}
+
+func (w workload) on(t topology) workload {
+	w.topology = t
+	return w
+}
+
+func (w workload) wants(targets ...target) workload {
+	w.targets = targets
+	return w
+}
+
+func in(table string, rows []workload) []workload {
+	for i := range rows {
+		rows[i].table = table
+	}
+	return rows
+}
+
+func ours(run trial) contender { return contender{name: "ours", run: run} }
+
+func count(n int, what string) string { return number(float64(n)) + " " + what }
+
+func (l load) sized(callers int) load {
+	l.callers = callers
+	return l
+}
+
+func (l load) against(names []string, limit contender) []contender {
+	field := []contender{ours(l.of(actorlockWith().process))}
+	for _, name := range names {
+		field = append(field, contender{name: name, run: l.of(peers[name].process)})
+	}
+	return append(field, limit)
+}
+
+func (w workload) names() (names []string) {
+	for _, c := range w.contenders {
+		names = append(names, c.name)
+	}
+	return names
+}
