@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/actorlock/actorlock/internal/redistest"
 )
 
 func TestOverlapCheckCatchesALockThatDoesNotExclude(t *testing.T) {
@@ -77,5 +79,21 @@ func TestReportJudgesAgainstTheBestPeer(t *testing.T) {
 	}
 	if svg := chart(results); xml.Unmarshal([]byte(svg), new(struct{})) != nil || !strings.Contains(svg, "500,000 (50x)") {
 		t.Errorf("bad chart:\n%s", svg)
+	}
+}
+
+// The long rows are left out; the rest show that every way of driving actorlock works and excludes.
+func TestOurSmallWorkloadsRun(t *testing.T) {
+	selected, err := choose(`^(fleet|skewed|re-entry|quorum-solo|(cancel|keys|close)-1000)$|-[12]$`, "ours")
+	if err != nil {
+		t.Fatal(err)
+	}
+	redistest.RequireReal(t)
+	for _, w := range selected {
+		t.Run(w.name, func(t *testing.T) {
+			if _, err := w.measure(20*time.Millisecond, 1); err != nil {
+				t.Fatal(err)
+			}
+		})
 	}
 }

@@ -4,8 +4,8 @@
 //	go run -C internal/bench . -run '^fan-in$' -contenders ours  # one row
 //	go run -C internal/bench . -list
 //
-// It prints Markdown tables, and fails if a contender does or if two holders overlap.
-// A missed target is reported, and is no failure.
+// Relative paths start in internal/bench. It prints Markdown tables, and fails if a contender
+// does or if two holders overlap. A missed target is reported, and is no failure.
 package main
 
 import (

@@ -94,9 +94,9 @@ func whileHolding(locks *lockactor.Locker, cycle func(*caller, *lockactor.Hold) 
 func doing(r *rig) driver {
 	locks, _ := r.actorlock()
 	return func(c *caller) error {
-		work := func(context.Context) error {
+		work := func(ctx context.Context) error {
 			c.work()
-			return nil
+			return ctx.Err()
 		}
 		return looping(func(c *caller) error { return locks.Do(c.ctx, c.key, work) })(c)
 	}

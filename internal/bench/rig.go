@@ -88,8 +88,8 @@ func (r *rig) clients() []redis.UniversalClient { return r.endpoint.NewClients(r
 func (r *rig) count(pattern string) int {
 	ctx, seen := context.Background(), map[string]bool{} // SCAN may repeat a key
 	keys := r.admin().Scan(ctx, 0, pattern, 1000).Iterator()
-	for keys.Next(ctx) {
-		seen[keys.Val()] = true
+	for key := range keys.Vals(ctx) {
+		seen[key] = true
 	}
 	r.check(keys.Err())
 	return len(seen)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -23,7 +24,12 @@ func describeSetup() (string, error) {
 		return "", err
 	}
 	server, _, _ := strings.Cut(string(version), " sha=")
-	command := strings.Join(append([]string{"go run -C internal/bench ."}, os.Args[1:]...), " ")
+	command := "go run -C internal/bench ."
+	flag.Visit(func(f *flag.Flag) {
+		if f.Name != "out" { // where the tables go says nothing about them
+			command += fmt.Sprintf(" -%s '%s'", f.Name, f.Value)
+		}
+	})
 	return fmt.Sprintf(`# Benchmark
 
 - Command: %s

@@ -62,6 +62,10 @@ func targetRows() []workload {
 			wants(noWorseThan(bytesEach, 3000), noWorseThan(goroutines, 0.01), timesPeer(redisCPU, 0.5), noWorseThan(lost, 0)),
 		define("re-entry", "one goroutine, under its own hold", ours(solo.of(reentering)), channelLimit(solo)).
 			wants(noWorseThan(rate, 500_000), noWorseThan(redisCalls, 0.001)),
+		define("message", "256 actors that ask by message, one key", fanIn.besideGoroutines(byMessage)...).
+			wants(timesPeer(rate, 0.5)),
+		define("guard", "256 guarded actors, one key", fanIn.besideGoroutines(guardedEach)...).
+			wants(timesPeer(rate, 0.5)),
 	}
 }
 
@@ -120,6 +124,10 @@ func wideRows() (rows []workload) {
 	for _, n := range []int{2, 1000} {
 		l := fanIn.sized(n)
 		add("do", n, "goroutines that call Do, one key", ours(l.of(doing)), channelLimit(l))
+		add("message", n, "actors that ask by message, one key", ours(l.of(byMessage)), channelLimit(l))
+		add("guard", n, "guarded actors, one key", ours(l.of(guardedEach)), channelLimit(l))
+		add("backlog", n, "messages for one guarded actor, one key", ours(l.of(guardedByOne)), channelLimit(l))
+		add("hand-over", n, "actors that hand each hold to another, one key", ours(l.of(handingOver)), channelLimit(l))
 		add("telemetry", n, "goroutines, one key, with metrics and traces",
 			ours(l.of(withTelemetry)), contender{name: "off", run: l.of(actorlockWith().process)}, channelLimit(l))
 	}
@@ -180,6 +188,10 @@ func (l load) against(names []string, limit contender) []contender {
 		field = append(field, contender{name: name, run: l.of(peers[name].process)})
 	}
 	return append(field, limit)
+}
+
+func (l load) besideGoroutines(actors process) []contender {
+	return []contender{ours(l.of(actors)), {name: "goroutines", run: l.of(actorlockWith().process)}, channelLimit(l)}
 }
 
 func (w workload) names() (names []string) {
