@@ -1,0 +1,104 @@
+package cluster
+
+import (
+	"time"
+
+	"github.com/actorlock/actorlock/internal/clock"
+)
+
+// A Mode says what an acquisition does about other processes.
+type Mode uint8
+
+const (
+	// Try takes a free lock or leaves no trace.
+	Try Mode = iota
+	// Wait takes a free lock or joins the queue.
+	Wait
+	// Yield is Wait, but never ahead of a waiting process.
+	Yield
+)
+
+// A Call is one exchange with Redis about one lock: a renewal, or a release
+// and an acquisition in one atomic step, either of which may be missing.
+type Call struct {
+	Name string
+
+	Renew Token
+
+	Release Token
+	Leave   bool  // also leave the queue
+	Issued  int64 // the last fence issued under Release, if it is not the Reply's own
+
+	Acquire Token
+	Mode    Mode
+	Place   int64 // from the last Reply, to keep a place in a quorum's queues
+
+	Reply Reply
+
+	receiver Receiver
+	lock     string
+	reserve  int64 // raise the fence mark at least this far with a grant
+	undo     bool  // Release a quorum's partial acquisition, and wait at Place
+	delivery
+}
+
+// A Reply is the outcome of a Call.
+type Reply struct {
+	// Err says that the call failed, in which case it may or may not have run.
+	Err error
+	// Clean, with Err, says that nothing of the acquisition is left in Redis.
+	Clean bool
+
+	// Held says that the lock was acquired or renewed, for a TTL from Sent at least.
+	Held bool
+	Sent clock.Time
+
+	// Fence is above every earlier fence of the lock.
+	Fence int64
+	// Ceiling is how far local hand-offs may count up from Fence. It rises by
+	// one each microsecond.
+	Ceiling int64
+	// Turn is how long the lock may be handed on locally.
+	Turn time.Duration
+
+	// RetryAfter is when to ask again for a busy lock, unless woken before.
+	RetryAfter time.Duration
+	Place      int64
+
+	// Missing says that the released token was certainly gone already.
+	Missing bool
+
+	clock int64 // the server's microseconds
+}
+
+// A Receiver takes back finished calls. It must not block.
+type Receiver interface {
+	Replied(*Call)
+}
+
+func (c *Call) finish(reply Reply) {
+	c.Reply = reply
+	c.receiver.Replied(c)
+}
+
+func (c *Call) releases() bool { return c.Release != "" || c.Leave || c.undo }
+
+// A turn is long enough that changing hands, about two round trips, costs
+// little. lua/lock.lua knows maxTurn too.
+const (
+	minTurn           = 2 * time.Millisecond
+	maxTurn           = 50 * time.Millisecond
+	roundTripsPerTurn = 8
+)
+
+// fenceLead is how many microseconds hand-offs may run ahead of the server's
+// clock. No restart or failover is that quick, so the clock still outruns them.
+const fenceLead = 500
+
+// A waiter polls in case a wake-up was lost, and to show that it is alive.
+// lua/lock.lua drops one that has been silent for its patience.
+const (
+	pollInterval     = 400 * time.Millisecond
+	deafPollInterval = 50 * time.Millisecond // while wake-ups cannot arrive
+	patience         = time.Second
+)

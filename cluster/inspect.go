@@ -1,0 +1,160 @@
+package cluster
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/redis/go-redis/v9"
+)
+
+var (
+	//go:embed lua/inspect.lua
+	inspectSource string
+	//go:embed lua/break.lua
+	breakSource string
+
+	inspectScript = redis.NewScript(inspectSource)
+	breakScript   = redis.NewScript(breakSource)
+)
+
+// A broken lock's tombstone outlasts the holder's turn, and with it the fences of that turn.
+const (
+	tombstonePrefix = tokenFormat + "-broken "
+	tombstoneLife   = 2 * maxTurn
+)
+
+// A State is a lock as Redis has it.
+type State struct {
+	Held     bool
+	Foreign  bool // held, but not under one of our tokens
+	Holder   Process
+	Since    time.Time
+	Left     time.Duration // negative if the key never expires
+	Waiting  []Process
+	Value    string
+	IsString bool
+
+	clock int64
+}
+
+// IsLocked reports whether anyone holds the lock.
+func (s *Store) IsLocked(ctx context.Context, name string) (bool, error) {
+	state, err := s.read(ctx, s.keys.lock(name))
+	return state.Held, err
+}
+
+// Inspect returns the lock's holder and waiters.
+func (s *Store) Inspect(ctx context.Context, name string) (State, error) {
+	lock := s.keys.lock(name)
+	return s.read(ctx, lock, s.keys.queue(slotOf(lock), name))
+}
+
+// read returns the state that a majority agrees on. Without one, the lock is free.
+func (s *Store) read(ctx context.Context, keys ...string) (State, error) {
+	agreed := func(states []State) int {
+		return slices.IndexFunc(states, func(state State) bool {
+			votes := 0
+			for _, other := range states {
+				if other.Held == state.Held && other.Value == state.Value {
+					votes++
+				}
+			}
+			return votes >= s.majority()
+		})
+	}
+	states, err := query(ctx, s, func(ctx context.Context, d *deployment) (State, error) {
+		fields, err := inspectScript.Run(ctx, d.client, keys).StringSlice()
+		if err != nil {
+			return State{}, err
+		}
+		return parseState(fields)
+	}, func(states []State) bool { return agreed(states) >= 0 })
+	if err != nil {
+		return State{}, err
+	}
+
+	state := State{Waiting: states[0].Waiting}
+	if i := agreed(states); i >= 0 {
+		state = states[i]
+	}
+	for _, other := range states {
+		state.clock = max(state.clock, other.clock)
+	}
+	return state, nil
+}
+
+func parseState(fields []string) (State, error) {
+	if len(fields) < 4 {
+		return State{}, fmt.Errorf("the script returned %d values instead of at least 4", len(fields))
+	}
+	now, clockErr := strconv.ParseInt(fields[0], 10, 64)
+	millis, leftErr := strconv.ParseInt(fields[1], 10, 64)
+	if err := errors.Join(clockErr, leftErr); err != nil {
+		return State{}, err
+	}
+	state := State{clock: now, Waiting: parseWaiters(fields[4:], now)}
+	if millis == -2 {
+		return state, nil
+	}
+	state.Held, state.Left = true, time.Duration(millis)*time.Millisecond
+	state.IsString, state.Value = fields[2] == "string", fields[3]
+	if holder, since, ours := parseToken(state.Value); ours {
+		state.Holder, state.Since = holder, since
+	} else {
+		state.Foreign = true
+	}
+	return state, nil
+}
+
+// parseWaiters returns the live processes of a queue, whose notes sort first.
+func parseWaiters(queue []string, now int64) (waiting []Process) {
+	alive := map[string]bool{}
+	for entry := range slices.Chunk(queue, 2) {
+		if member, isNote := strings.CutPrefix(entry[0], "seen "); isNote {
+			score, err := strconv.ParseFloat(entry[1], 64)
+			alive[member] = err == nil && (time.Duration(now+int64(score))*time.Microsecond).Abs() < patience
+		} else if process, ok := parseProcess(member); ok && alive[member] {
+			waiting = append(waiting, process)
+		}
+	}
+	return waiting
+}
+
+// Break ends the hold whose value Inspect returned, and reports whether it was
+// still there. It returns once the lock can be taken again.
+func (s *Store) Break(ctx context.Context, name, value string) (bool, error) {
+	lock := s.keys.lock(name)
+	state, err := s.read(ctx, lock)
+	if err != nil || !state.IsString || state.Value != value {
+		return false, err
+	}
+	slot, tombstone := slotOf(lock), tombstonePrefix+uuid.NewString()
+	aboveFences := state.clock + maxTurn.Microseconds() + fenceLead
+
+	broken, err := query(ctx, s, func(ctx context.Context, d *deployment) (bool, error) {
+		run := func(markSlot uint16) *redis.Cmd {
+			return breakScript.Run(ctx, d.client, []string{lock, s.keys.queue(slot, name), s.keys.mark(markSlot)},
+				value, tombstone, tombstoneLife.Milliseconds(), aboveFences, s.keys.channelPrefix(), state.Holder.id)
+		}
+		cmd := run(0)
+		if err := cmd.Err(); err != nil && says(err, "CROSSSLOT") {
+			cmd = run(slot)
+		}
+		return cmd.Bool()
+	}, nil)
+	if !slices.Contains(broken, true) {
+		return false, err
+	}
+	select {
+	case <-time.After(tombstoneLife + 2*time.Millisecond):
+	case <-ctx.Done():
+	}
+	return true, nil
+}

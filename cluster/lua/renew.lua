@@ -1,0 +1,12 @@
+-- Extends each lock that still holds its token. It touches no side key, so it
+-- works while a slot is migrating and when the server is out of memory.
+--
+-- KEYS  the locks
+-- ARGV  the TTL, then each lock's token
+-- Reply 1 for each lock that was extended, 0 for each that is gone or foreign
+
+local values, reply = redis.call('MGET', unpack(KEYS)), {}
+for i = 1, #KEYS do
+  reply[i] = values[i] == ARGV[i + 1] and redis.call('PEXPIRE', KEYS[i], ARGV[1]) or 0
+end
+return reply

@@ -1,0 +1,165 @@
+package cluster
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/actorlock/actorlock/internal/clock"
+)
+
+// grace is how far a member may lag and still be waited for when the majority
+// that has answered is divided.
+const grace = 50 * time.Millisecond
+
+// A vote gathers the members' replies to one call until the outcome is clear.
+type vote struct {
+	quorum  *quorum
+	ballots []Call
+	began   clock.Time
+	decided func(*vote)
+
+	mu       sync.Mutex
+	done     bool // from then on nothing below changes
+	answered []bool
+	denied   []bool // the member has said that the lock is not ours
+	result   Reply
+
+	held, notHeld, missing int
+	failures               []error
+	fastest, slowest       int64 // clocks of the members that granted
+	tiebreak               *time.Timer
+}
+
+func (q *quorum) vote(ask *Call, decided func(*vote)) {
+	members := q.store.deployments
+	flags := make([]bool, 2*len(members))
+	v := &vote{
+		quorum: q, began: clock.Now(), decided: decided,
+		ballots: make([]Call, len(members)), answered: flags[:len(members)], denied: flags[len(members):],
+		result: Reply{Sent: clock.Never, RetryAfter: pollInterval}, slowest: math.MaxInt64,
+	}
+	for i := range members {
+		v.ballots[i] = *ask
+		v.ballots[i].receiver = v
+	}
+	for i, d := range members {
+		d.send(&v.ballots[i])
+	}
+}
+
+// Replied counts one member's reply.
+func (v *vote) Replied(ballot *Call) {
+	v.decideIf(func() bool {
+		v.count(ballot)
+		return v.clear(ballot)
+	})
+}
+
+func (v *vote) decideIf(clear func() bool) {
+	v.mu.Lock()
+	decided := !v.done && clear()
+	if decided {
+		v.done = true
+		v.summarise()
+	}
+	v.mu.Unlock()
+	if decided {
+		v.decided(v)
+	}
+}
+
+func (v *vote) count(ballot *Call) {
+	reply, result := &ballot.Reply, &v.result
+	for i := range v.ballots {
+		if ballot == &v.ballots[i] {
+			v.answered[i], v.denied[i] = true, reply.Err == nil && !reply.Held
+		}
+	}
+	if reply.Missing {
+		v.missing++
+	}
+	switch {
+	case reply.Err != nil:
+		v.failures = append(v.failures, reply.Err)
+	case reply.Held:
+		v.held++
+		result.Sent = min(result.Sent, reply.Sent)
+		result.Fence, result.Turn = max(result.Fence, reply.Fence), max(result.Turn, reply.Turn)
+		v.fastest, v.slowest = max(v.fastest, reply.clock), min(v.slowest, reply.clock)
+	default:
+		v.notHeld++
+		result.RetryAfter = min(result.RetryAfter, reply.RetryAfter)
+	}
+}
+
+// clear reports whether further replies need not be waited for.
+func (v *vote) clear(ask *Call) bool {
+	majority := v.quorum.store.majority()
+	minority := len(v.ballots) - majority
+	replies := v.held + v.notHeld
+	switch {
+	case v.held >= majority, len(v.failures) > minority, replies+len(v.failures) == len(v.ballots):
+		return true
+	case ask.Renew != "":
+		return v.notHeld > minority
+	case replies < majority:
+		return false
+	case ask.Acquire == "" || v.notHeld+len(v.failures) > minority:
+		return true
+	}
+	// The rest could still make a majority. Wait for them, unless they are known to lag.
+	var wait time.Duration
+	for i, d := range v.quorum.store.deployments {
+		if !v.answered[i] {
+			wait = max(wait, grace+2*clock.Now().Sub(v.began)-d.lag())
+		}
+	}
+	if wait > 0 && v.tiebreak == nil {
+		v.tiebreak = time.AfterFunc(wait, func() { v.decideIf(func() bool { return true }) })
+	}
+	return wait <= 0
+}
+
+func (v *vote) summarise() {
+	if v.tiebreak != nil {
+		v.tiebreak.Stop()
+	}
+	store, result := v.quorum.store, &v.result
+	minority := len(v.ballots) - store.majority()
+	renews := v.ballots[0].Renew != ""
+	result.Missing = v.missing > minority
+	switch {
+	case v.held >= store.majority():
+		result.Held = true
+		if !renews {
+			// A member's key lasts until its own clock has passed these fences.
+			result.Ceiling = min(v.fastest, v.slowest+store.cfg.TTL.Microseconds()/4) + fenceLead
+			v.quorum.learn(v.fastest, clock.Now().Sub(v.began))
+		}
+	case renews && v.notHeld <= minority, !renews && len(v.failures) > minority:
+		result.Err = store.noMajority(v.failures)
+	}
+}
+
+// noMajority joins the members' failures. They are a refusal only if refusals alone leave no majority.
+func (s *Store) noMajority(failures []error) error {
+	if len(s.deployments) == 1 {
+		return failures[0]
+	}
+	causes, refusals := make([]error, len(failures)), 0
+	for i, err := range failures {
+		causes[i] = err
+		if refused, ok := errors.AsType[refusal](err); ok {
+			causes[i] = refused.error
+			refusals++
+		}
+	}
+	err := fmt.Errorf("no majority of the %d servers: %w", len(s.deployments), errors.Join(causes...))
+	if refusals > len(s.deployments)-s.majority() {
+		return refusal{err}
+	}
+	return err
+}
