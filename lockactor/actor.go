@@ -1,0 +1,198 @@
+package lockactor
+
+import (
+	"fmt"
+	"log/slog"
+	"math"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/actorlock/actorlock/cluster"
+	"github.com/actorlock/actorlock/internal/clock"
+	"github.com/actorlock/actorlock/internal/mailbox"
+	"github.com/actorlock/actorlock/lockactor/internal/rules"
+	"github.com/actorlock/actorlock/renewer"
+)
+
+// The lock actor's messages, beside a finished *cluster.Call.
+type (
+	// These must be answered, so their senders call enter first.
+	acquire  claim
+	release  claim
+	snapshot chan<- KeyState
+
+	tick    struct{}
+	freed   struct{}
+	doubt   struct{}
+	closing struct{}
+)
+
+// A keyActor is the lock actor of one key: a shell that feeds messages to the
+// key's rules and carries out their effects. It runs on its senders' goroutines,
+// so it never blocks.
+type keyActor struct {
+	locker  *Locker
+	key     string
+	mailbox mailbox.Inline
+	// expected counts the messages that are entered but not yet received.
+	// It is far below zero once the actor has retired.
+	expected atomic.Int64
+
+	ctx      actor.Context
+	machine  rules.Machine
+	owner    *owner
+	renewer  *actor.PID
+	children int // renewers that have not terminated yet
+	timer    *time.Timer
+	alarm    clock.Time // when the timer fires
+}
+
+const retired = math.MinInt64 / 2
+
+func newKeyActor(l *Locker, key string) *keyActor {
+	a := &keyActor{locker: l, key: key, alarm: clock.Never}
+	a.machine.Init(&l.rules, a)
+	return a
+}
+
+func (a *keyActor) props() *actor.Props {
+	return actor.PropsFromProducer(func() actor.Actor { return a },
+		actor.WithMailbox(func() actor.Mailbox { return &a.mailbox }))
+}
+
+// enter keeps the actor from retiring before it has received one more message.
+// It reports false if that is too late.
+func (a *keyActor) enter() bool { return a.expected.Add(1) > 0 }
+
+// post goes straight to the mailbox, since a hint or a timer that comes after
+// the actor has retired is no dead letter worth publishing.
+func (a *keyActor) post(message any) { a.mailbox.PostUserMessage(message) }
+
+// Replied implements [cluster.Receiver].
+func (a *keyActor) Replied(call *cluster.Call) { a.post(call) }
+
+func (a *keyActor) Receive(ctx actor.Context) {
+	a.ctx = ctx
+	defer a.survivePanic()
+
+	switch message := ctx.Message().(type) {
+	case *acquire:
+		a.expected.Add(-1)
+		a.machine.Acquire(clock.Now(), &message.Claim)
+	case *release:
+		a.expected.Add(-1)
+		a.machine.Release(clock.Now(), &message.Claim)
+	case snapshot:
+		a.expected.Add(-1)
+		message <- a.state()
+	case *cluster.Call:
+		a.receiveCall(message)
+	case tick:
+		a.alarm = clock.Never
+		a.machine.Tick(clock.Now())
+	case freed:
+		a.machine.Wake(clock.Now())
+	case doubt:
+		a.machine.Doubt(clock.Now())
+	case closing:
+		a.machine.Close(clock.Now())
+	case *actor.Terminated:
+		a.children--
+	case *actor.Stopped:
+		a.locker.actors.left()
+		return
+	default:
+		return
+	}
+	a.rest()
+}
+
+func (a *keyActor) receiveCall(call *cluster.Call) {
+	if call.Renew == "" {
+		a.machine.Replied(clock.Now(), call)
+		return
+	}
+	a.machine.Renewed(clock.Now(), call)
+	if call.Reply.Err != nil {
+		a.locker.telemetry.renewalFailed()
+	}
+}
+
+// survivePanic fails the key's callers. A restart by the runtime would forget them instead.
+func (a *keyActor) survivePanic() {
+	if reason := recover(); reason != nil {
+		a.machine.Abort(clock.Now(), fmt.Errorf("the lock actor panicked: %v", reason))
+		a.rest()
+		a.locker.logger.Error("actorlock: a lock actor panicked",
+			slog.String("key", a.key), slog.Any("reason", reason), slog.String("stack", string(debug.Stack())))
+	}
+}
+
+// rest retires the actor if it is idle, and else makes sure that its alarm will ring.
+func (a *keyActor) rest() {
+	if a.machine.Idle() {
+		if a.children == 0 && a.locker.actors.retire(a) {
+			if a.timer != nil {
+				a.timer.Stop()
+			}
+			a.ctx.Stop(a.ctx.Self())
+		}
+		return
+	}
+	// An early tick is harmless, so the timer is only ever moved forward.
+	alarm := a.machine.Alarm()
+	if alarm >= a.alarm {
+		return
+	}
+	now := clock.Now()
+	if a.timer == nil {
+		// Soon enough that a short hold and its release need not move it.
+		a.alarm = min(alarm, now.Add(time.Second))
+		a.timer = time.AfterFunc(a.alarm.Sub(now), func() { a.post(tick{}) })
+	} else {
+		a.alarm = alarm
+		a.timer.Reset(alarm.Sub(now))
+	}
+}
+
+// The methods below implement [rules.Effects].
+
+func (a *keyActor) Extend(deadline clock.Time) { a.owner.setDeadline(deadline) }
+
+func (a *keyActor) Interrupt() { a.owner.end(ErrClosed) }
+
+func (a *keyActor) Dismiss(cause error) {
+	o := a.owner
+	a.owner = nil
+	if cause == nil {
+		o.setDeadline(clock.Never)
+		return
+	}
+	o.end(cause)
+	a.locker.telemetry.lost()
+	a.locker.logger.Warn("actorlock: lost a lock", slog.String("key", a.key), slog.Any("error", cause))
+}
+
+func (a *keyActor) NewToken() cluster.Token { return a.locker.store.NewToken() }
+
+func (a *keyActor) Send(call *cluster.Call) {
+	call.Name = a.key
+	a.locker.store.Send(call, a)
+}
+
+func (a *keyActor) Renew(token cluster.Token) {
+	if a.renewer == nil {
+		a.children++
+		a.renewer = a.ctx.Spawn(renewer.Props(a.locker.store, a.key, token, a.locker.rules.TTL, a))
+	} else {
+		a.ctx.Send(a.renewer, renewer.Now{})
+	}
+}
+
+func (a *keyActor) StopRenewing() {
+	a.ctx.Stop(a.renewer)
+	a.renewer = nil
+}

@@ -1,0 +1,69 @@
+package lockactor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/actorlock/actorlock/cluster"
+	"github.com/actorlock/actorlock/lockactor/internal/rules"
+)
+
+// Errors to test for with [errors.Is]. The errors that are returned also name
+// the key and wrap their cause. A wrong password or a missing right is none of
+// these: it comes back at once, wrapping the server's error.
+var (
+	// ErrBusy says that TryLock found the lock held, or kept for a waiter.
+	ErrBusy = rules.ErrBusy
+	// ErrLost says that a hold ended before its Unlock, so another owner may have the lock.
+	ErrLost = rules.ErrLost
+	// ErrNotHeld says that a hold was unlocked already, or that Break found another.
+	ErrNotHeld = errors.New("lock is not held")
+	// ErrClosed says that the Locker is closed.
+	ErrClosed = rules.ErrClosed
+	// ErrUnavailable says that Redis could not be reached or could not serve.
+	ErrUnavailable = rules.ErrUnavailable
+	// ErrTooManyWaiters says that the key's queue is full; see [WithMaxWaiters].
+	ErrTooManyWaiters = rules.ErrTooManyWaiters
+	// ErrInvalidKey says that a key is empty, too long or reserved, or that
+	// there are none or too many.
+	ErrInvalidKey = errors.New("invalid key")
+)
+
+// A keyError builds its message only if asked, since ErrBusy can be very frequent.
+type keyError struct {
+	key string
+	err error
+}
+
+// The key is quoted, so that no name can forge a log line or steer a terminal.
+func (e *keyError) Error() string { return fmt.Sprintf("actorlock: %.200q: %v", e.key, e.err) }
+
+func (e *keyError) Unwrap() error { return e.err }
+
+func checkKey(key string) error {
+	if err := cluster.CheckName(key); err != nil {
+		return &keyError{key, fmt.Errorf("%w: %w", ErrInvalidKey, err)}
+	}
+	return nil
+}
+
+// contextError returns why ctx has ended, as both its error and its cause.
+func contextError(ctx context.Context) error {
+	err, cause := ctx.Err(), context.Cause(ctx)
+	if cause == nil || errors.Is(cause, err) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", err, cause)
+}
+
+// queryError names the failure of a call that went straight to Redis.
+func queryError(ctx context.Context, err error) error {
+	switch {
+	case ctx.Err() != nil:
+		return contextError(ctx)
+	case cluster.Refused(err):
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}

@@ -1,0 +1,159 @@
+package lockactor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/actorlock/actorlock/cluster"
+)
+
+// A Process is a holder of a lock or a waiter for it, as it describes itself.
+type Process struct {
+	Host  string
+	PID   int
+	Label string // see [WithLabel]
+}
+
+// Info is a lock as Redis had it at one moment.
+type Info struct {
+	Key    string
+	Locked bool
+	// Foreign says that the holder is another library or a plain SET.
+	Foreign bool
+	// Holder and Since, which is by the holder's clock, are zero unless the
+	// lock is held through actorlock.
+	Holder Process
+	Since  time.Time
+	// LeaseLeft is negative if a foreign key never expires.
+	LeaseLeft time.Duration
+	// Waiting lists the waiting processes, the next one first.
+	Waiting []Process
+
+	value    string
+	isString bool
+}
+
+// KeyState is a key as this process has it.
+type KeyState struct {
+	Key string
+	// Fence identifies the local owner, and Count is its number of holds.
+	// Both are 0 if there is none.
+	Fence int64
+	Count int
+	// Waiting is the number of local callers that wait.
+	Waiting int
+}
+
+// IsLocked asks Redis whether anyone, in any process, holds key.
+func (l *Locker) IsLocked(ctx context.Context, key string) (bool, error) {
+	return query(ctx, l, key, l.store.IsLocked)
+}
+
+// Keys yields each locked key once, in no order and without the prefix. It uses
+// SCAN, so a lock taken or freed meanwhile may or may not appear. An error, if
+// any, comes last.
+func (l *Locker) Keys(ctx context.Context) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		if l.actors.closed.Load() {
+			yield("", fmt.Errorf("actorlock: %w", ErrClosed))
+			return
+		}
+		for key, err := range l.store.Names(ctx) {
+			if err != nil {
+				err = fmt.Errorf("actorlock: %w", queryError(ctx, err))
+			}
+			if !yield(key, err) {
+				return
+			}
+		}
+	}
+}
+
+// Inspect asks Redis who holds key and who waits for it.
+func (l *Locker) Inspect(ctx context.Context, key string) (Info, error) {
+	state, err := query(ctx, l, key, l.store.Inspect)
+	if err != nil {
+		return Info{}, err
+	}
+	info := Info{
+		Key: key, Locked: state.Held, Foreign: state.Foreign,
+		Holder: processOf(state.Holder), Since: state.Since, LeaseLeft: state.Left,
+		value: state.Value, isString: state.IsString,
+	}
+	for _, waiter := range state.Waiting {
+		info.Waiting = append(info.Waiting, processOf(waiter))
+	}
+	return info, nil
+}
+
+func processOf(p cluster.Process) Process { return Process{Host: p.Host, PID: p.PID, Label: p.Label} }
+
+// Break frees a lock by force, if it is still the acquisition that
+// [Locker.Inspect] saw, and otherwise returns [ErrNotHeld]. The holder is told
+// with [ErrLost] and the key stays blocked for 100 ms, after which Break returns
+// and the next owner gets a higher fence. A holder that the message cannot reach
+// finds out at its next renewal.
+func (l *Locker) Break(ctx context.Context, inspected Info) error {
+	if inspected.Foreign && !inspected.isString {
+		return &keyError{inspected.Key, errors.New("the key is not a string, so it may be data rather than a lock")}
+	}
+	broken, err := query(ctx, l, inspected.Key, func(ctx context.Context, key string) (bool, error) {
+		if !inspected.isString {
+			return false, nil
+		}
+		return l.store.Break(ctx, key, inspected.value)
+	})
+	if err == nil && !broken {
+		return &keyError{inspected.Key, fmt.Errorf("%w by the holder that was inspected", ErrNotHeld)}
+	}
+	return err
+}
+
+// Snapshot returns the keys that this process holds or waits for, sorted. It does not ask Redis.
+func (l *Locker) Snapshot(ctx context.Context) ([]KeyState, error) {
+	var states []KeyState
+	answer := make(chan KeyState, 1)
+	for a := range l.actors.all {
+		if !a.enter() {
+			continue
+		}
+		a.post(snapshot(answer))
+		select {
+		case state := <-answer:
+			if state.Count > 0 || state.Waiting > 0 {
+				states = append(states, state)
+			}
+		case <-ctx.Done():
+			return nil, fmt.Errorf("actorlock: %w", contextError(ctx))
+		}
+	}
+	slices.SortFunc(states, func(a, b KeyState) int { return cmp.Compare(a.Key, b.Key) })
+	return states, nil
+}
+
+func (a *keyActor) state() KeyState {
+	state := KeyState{Key: a.key, Count: a.machine.Count(), Waiting: a.machine.Waiting()}
+	if a.owner != nil {
+		state.Fence = a.owner.fence
+	}
+	return state
+}
+
+// query wraps a call about key that goes straight to Redis.
+func query[T any](ctx context.Context, l *Locker, key string, ask func(context.Context, string) (T, error)) (answer T, err error) {
+	if err := checkKey(key); err != nil {
+		return answer, err
+	}
+	if l.actors.closed.Load() {
+		return answer, &keyError{key, ErrClosed}
+	}
+	if answer, err = ask(ctx, key); err != nil {
+		err = &keyError{key, queryError(ctx, err)}
+	}
+	return answer, err
+}

@@ -1,0 +1,36 @@
+package renewer
+
+import (
+	"time"
+
+	"github.com/actorlock/actorlock/internal/clock"
+)
+
+// MinTTL is the shortest lease that leaves time to renew it.
+const MinTTL = 100 * time.Millisecond
+
+// A Lease is what a process may assume about a key's life in Redis.
+type Lease struct {
+	// Sent is when the last confirmed acquisition or renewal left the process.
+	// The server started the TTL no earlier.
+	Sent clock.Time
+	TTL  time.Duration
+}
+
+// Deadline returns when holders must have stopped. It leaves a hundredth of
+// the TTL for clock drift and 10 ms for a late timer.
+func (l Lease) Deadline() clock.Time {
+	return l.Sent.Add(l.TTL - l.TTL/100 - 10*time.Millisecond)
+}
+
+// Usable reports whether enough of the lease is left to admit a new owner.
+func (l Lease) Usable(now clock.Time) bool {
+	return now < l.Deadline().Add(-l.TTL/5)
+}
+
+// RenewAt returns when a third of the lease has passed, rounded down so that
+// leases taken at about the same time share a Redis call.
+func (l Lease) RenewAt() clock.Time {
+	due := l.Sent.Add(l.TTL / 3)
+	return due - due%clock.Time(l.TTL/300)
+}
