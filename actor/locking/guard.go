@@ -1,0 +1,160 @@
+package locking
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+)
+
+// An Option configures a [Plugin].
+type Option func(*config)
+
+type config struct {
+	guards        []func(actor.Context, any) (string, bool)
+	timeout       time.Duration
+	perKey, total int
+}
+
+func newConfig(options []Option) *config {
+	c := &config{perKey: 100_000, total: 1_000_000}
+	for _, option := range options {
+		option(c)
+	}
+	if c.timeout < 0 || c.perKey < 1 || c.total < 1 {
+		panic(fmt.Sprintf("locking: GuardTimeout(%v) must not be negative, and GuardBacklog(%d, %d) must be positive", c.timeout, c.perKey, c.total))
+	}
+	return c
+}
+
+// Guard runs the handler for each message of type M under the lock that keyOf
+// names, and releases the lock when the handler returns or, if it has called
+// ReenterAfter, when the continuation does.
+//
+// Messages of one key keep their order and their sender. Other messages go on
+// meanwhile. A message that cannot run under its lock is [Rejected]. If several
+// guards match a message, the first counts.
+func Guard[M any](keyOf func(message M) string) Option {
+	if keyOf == nil {
+		panic("locking: Guard got a nil function")
+	}
+	return GuardFunc(func(_ actor.Context, message any) (string, bool) {
+		if m, ok := message.(M); ok {
+			return keyOf(m), true
+		}
+		return "", false
+	})
+}
+
+// GuardFunc is [Guard] for a key that depends on the actor, such as a grain's
+// identity, or for messages that their type does not single out. The actor's
+// lifecycle messages and this package's are never guarded.
+func GuardFunc(keyOf func(ctx actor.Context, message any) (key string, guarded bool)) Option {
+	if keyOf == nil {
+		panic("locking: GuardFunc got a nil function")
+	}
+	return func(c *config) { c.guards = append(c.guards, keyOf) }
+}
+
+// GuardTimeout rejects a guarded message that has waited d for its lock, with
+// [context.DeadlineExceeded]. The default, 0, sets no limit.
+func GuardTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }
+
+// GuardBacklog sets how many guarded messages may wait in one actor, for one key
+// and in all; further ones are rejected with [ErrBacklogFull]. The defaults are
+// 100,000 and 1,000,000.
+func GuardBacklog(perKey, total int) Option {
+	return func(c *config) { c.perKey, c.total = perKey, total }
+}
+
+// Rejected answers a guarded or shared message that was not handled. If the
+// message has no sender, or one in another process, it becomes a dead letter instead.
+type Rejected struct {
+	Message any
+	Err     error
+}
+
+func (r *Rejected) Error() string { return fmt.Sprintf("%T was not handled: %v", r.Message, r.Err) }
+
+// Unwrap returns Err.
+func (r *Rejected) Unwrap() error { return r.Err }
+
+func (p *plugin) reject(envelope *actor.MessageEnvelope, err error) {
+	if sender := envelope.Sender; sender != nil && isLocal(p.system, sender) {
+		p.system.Root.Send(sender, &Rejected{envelope.Message, err})
+	} else {
+		p.system.DeadLetter.SendUserMessage(p.self, envelope)
+	}
+}
+
+// A backlog counts an actor's waiting messages. Their order is kept by the lock
+// actors' queues, in which each has a place of its own.
+type backlog struct {
+	perKey map[string]int
+	total  int
+}
+
+func (b *backlog) add(key string, cfg *config) error {
+	if b.total >= cfg.total || b.perKey[key] >= cfg.perKey {
+		return fmt.Errorf("%w for %.200q", ErrBacklogFull, key)
+	}
+	if b.perKey == nil {
+		b.perKey = map[string]int{}
+	}
+	b.perKey[key]++
+	b.total++
+	return nil
+}
+
+func (b *backlog) remove(key string) {
+	b.total--
+	if b.perKey[key]--; b.perKey[key] == 0 {
+		delete(b.perKey, key)
+	}
+}
+
+// guard takes a message that is guarded, and reports whether it was. The hold
+// that the message came with, if any, is shared.
+func (p *plugin) guard(envelope *actor.MessageEnvelope, shared *Hold) bool {
+	for _, keyOf := range p.cfg.guards {
+		key, guarded := keyOf(p.ctx, envelope.Message)
+		if !guarded {
+			continue
+		}
+		err := p.usable()
+		if err == nil {
+			err = p.backlog.add(key, p.cfg)
+		}
+		if err != nil {
+			p.reject(envelope, err)
+			return true
+		}
+		m := &guardedMessage{key: key, envelope: envelope}
+		if shared != nil {
+			// The share's keys become part of the message's own hold, so that Keep keeps them all.
+			p.ask(&m.request, m, append(shared.Keys(), key), wait{timeout: p.cfg.timeout, under: shared})
+		} else {
+			p.ask(&m.request, m, []string{key}, wait{timeout: p.cfg.timeout})
+		}
+		return true
+	}
+	return false
+}
+
+type guardedMessage struct {
+	request  request
+	key      string
+	envelope *actor.MessageEnvelope
+}
+
+func (m *guardedMessage) granted(hold *Hold) {
+	hold.plugin.backlog.remove(m.key)
+	hold.use(func() { hold.plugin.handle(m.envelope, hold) })
+}
+
+func (m *guardedMessage) failed(p *plugin, err error) {
+	p.backlog.remove(m.key)
+	p.reject(m.envelope, err)
+}
+
+func (m *guardedMessage) abandoned(p *plugin) { m.failed(p, ErrStopped) }

@@ -1,0 +1,127 @@
+// Package singleton runs an actor on exactly one process of a fleet.
+//
+// Every process spawns the same [Props]. The one that gets the lock runs the
+// actor as a child, and the others wait to take over.
+package singleton
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/asynkron/protoactor-go/actor"
+
+	"github.com/actorlock/actorlock/actor/locking"
+	"github.com/actorlock/actorlock/cluster"
+	"github.com/actorlock/actorlock/lockactor"
+)
+
+// retryDelay keeps a failing campaign, or a child that stops at once, from spinning.
+const retryDelay = 250 * time.Millisecond
+
+// Props describes a candidate for key. Each time it is elected, it spawns the
+// Props that child returns for that term. The context owns the lock and ends with
+// the term; writes should carry the fence, since a paused leader may act late.
+//
+// When the lock is lost or the child stops, the candidate campaigns again. When
+// the candidate is stopped, it stops the child before releasing the lock. It
+// forwards other messages to the child, and to dead letters while there is none.
+func Props(locks *lockactor.Locker, key string, child func(term context.Context, fence int64) *actor.Props) (*actor.Props, error) {
+	if locks == nil || child == nil {
+		return nil, errors.New("singleton: the Locker and the child function must not be nil")
+	}
+	if err := cluster.CheckName(key); err != nil {
+		return nil, fmt.Errorf("singleton: %w %.200q: %w", lockactor.ErrInvalidKey, key, err)
+	}
+	return actor.PropsFromProducer(func() actor.Actor {
+		return &candidate{key: key, childProps: child}
+	}, locking.Plugin(locks)), nil
+}
+
+type candidate struct {
+	key        string
+	childProps func(context.Context, int64) *actor.Props
+
+	hold     *locking.Hold
+	endTerm  context.CancelFunc
+	child    *actor.PID
+	deposed  bool // the child has been told to stop
+	retiring bool
+	retry    *time.Timer
+}
+
+// campaign names its candidate, so that one from before a restart is ignored.
+type campaign struct{ by *candidate }
+
+func (campaign) IgnoreDeadLetterLogging() {}
+
+func (c *candidate) Receive(ctx actor.Context) {
+	switch message := ctx.Message().(type) {
+	case *actor.Started:
+		locking.Acquire(ctx, c.key, campaign{c})
+	case campaign:
+		if message.by == c {
+			locking.Acquire(ctx, c.key, message)
+		}
+	case *locking.Granted[campaign]:
+		c.lead(ctx, message.Hold)
+	case *locking.Failed[campaign]:
+		if !errors.Is(message.Err, lockactor.ErrClosed) {
+			ctx.Logger().Warn("singleton: the campaign failed", slog.Any("error", message.Err))
+			c.campaignLater(ctx)
+		}
+	case *locking.Lost:
+		c.deposed = true
+		ctx.Stop(c.child)
+	case *actor.Terminated:
+		if c.child != nil && c.child.Equal(message.Who) {
+			c.stepDown(ctx)
+		}
+	case *actor.Stopping, *actor.Restarting:
+		c.retire()
+	case *actor.Stopped, *actor.PoisonPill:
+	default:
+		c.forward(ctx)
+	}
+}
+
+func (c *candidate) lead(ctx actor.Context, hold *locking.Hold) {
+	term, endTerm := context.WithCancel(hold.Context())
+	c.hold, c.endTerm = hold, endTerm
+	c.child = ctx.Spawn(c.childProps(term, hold.Fence()))
+}
+
+func (c *candidate) stepDown(ctx actor.Context) {
+	c.endTerm()
+	c.hold.Release()
+	c.child, c.deposed = nil, false
+	if !c.retiring {
+		c.campaignLater(ctx)
+	}
+}
+
+func (c *candidate) campaignLater(ctx actor.Context) {
+	root, self := ctx.ActorSystem().Root, ctx.Self()
+	c.retry = time.AfterFunc(retryDelay, func() { root.Send(self, campaign{c}) })
+}
+
+// retire leaves stopping the child to the runtime.
+func (c *candidate) retire() {
+	c.retiring, c.deposed = true, true
+	if c.endTerm != nil {
+		c.endTerm()
+	}
+	if c.retry != nil {
+		c.retry.Stop()
+	}
+}
+
+func (c *candidate) forward(ctx actor.Context) {
+	if c.child != nil && !c.deposed && c.hold.Context().Err() == nil {
+		ctx.Forward(c.child)
+		return
+	}
+	ctx.ActorSystem().DeadLetter.SendUserMessage(ctx.Self(), &actor.MessageEnvelope{Message: ctx.Message(), Sender: ctx.Sender()})
+}
