@@ -164,6 +164,7 @@ func (c *Cluster) partner(s *Server) *Server {
 
 // owner returns the primary of a slot as one node sees it, or nil.
 func (c *Cluster) owner(asked *Server, slot int) *Server {
+	//nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS.
 	for _, span := range asked.admin.ClusterSlots(context.Background()).Val() {
 		if span.Start <= slot && slot <= span.End {
 			return c.at(span.Nodes[0].Addr)

@@ -17,8 +17,8 @@ func startEmbedded() (*miniredis.Miniredis, error) {
 func deleteKeys(rdb redis.UniversalClient, prefix string) error {
 	sweep := func(ctx context.Context, server redis.Cmdable) error {
 		keys := server.Scan(ctx, 0, prefix+"*", 1000).Iterator()
-		for keys.Next(ctx) {
-			if err := rdb.Del(ctx, keys.Val()).Err(); err != nil {
+		for key := range keys.Vals(ctx) {
+			if err := rdb.Del(ctx, key).Err(); err != nil {
 				return err
 			}
 		}
