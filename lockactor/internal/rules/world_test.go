@@ -1,0 +1,190 @@
+package rules_test
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/actorlock/actorlock/cluster"
+	"github.com/actorlock/actorlock/internal/clock"
+	"github.com/actorlock/actorlock/lockactor/internal/rules"
+)
+
+const (
+	ttl  = 3 * time.Second
+	turn = 2 * time.Millisecond
+)
+
+var errNetwork = errors.New("connection reset")
+
+// A world is a Machine with a clock that a test moves, and a record of its effects.
+type world struct {
+	rules.Machine
+	cfg rules.Config
+	now clock.Time
+
+	log     []string
+	callers []*caller
+	calls   []*cluster.Call // sent and not yet answered
+	tokens  int
+
+	owner    rules.OwnerID
+	fence    int64
+	deadline clock.Time
+	renewing cluster.Token
+	onAdmit  func(*caller, rules.Admission)
+	onSend   func(*cluster.Call)
+}
+
+func newWorld(cfg rules.Config) *world {
+	w := &world{cfg: cfg, now: clock.Time(time.Hour)}
+	w.Init(&w.cfg, w)
+	return w
+}
+
+func defaults() rules.Config {
+	return rules.Config{TTL: ttl, MaxOutage: 10 * time.Second, MaxWaiters: 100}
+}
+
+func (w *world) say(format string, args ...any) { w.log = append(w.log, fmt.Sprintf(format, args...)) }
+
+// pass lets d go by, ringing each alarm on time.
+func (w *world) pass(d time.Duration) {
+	end := w.now.Add(d)
+	for alarm := w.Alarm(); alarm <= end; alarm = w.Alarm() {
+		w.now = max(w.now, alarm)
+		w.Tick(w.now)
+		if w.Alarm() <= w.now {
+			panic("the alarm rings again at once")
+		}
+	}
+	w.now = end
+}
+
+// pause lets d go by as in a frozen process, with no alarm.
+func (w *world) pause(d time.Duration) { w.now = w.now.Add(d) }
+
+func (w *world) claim(name string, claim rules.Claim) *caller {
+	c := &caller{Claim: claim, world: w, name: name}
+	c.Caller = c
+	w.callers = append(w.callers, c)
+	w.Acquire(w.now, &c.Claim)
+	return c
+}
+
+func (w *world) lock(name string) *caller { return w.claim(name, rules.Claim{}) }
+func (w *world) try(name string) *caller  { return w.claim(name, rules.Claim{Try: true}) }
+
+func (w *world) reenter(name string, outer *caller) *caller {
+	return w.claim(name, rules.Claim{Owner: outer.owner})
+}
+
+func (w *world) unlock(c *caller) {
+	c.unlocked = true
+	w.Release(w.now, &c.Claim)
+}
+
+// reply answers the oldest call.
+func (w *world) reply(reply cluster.Reply) {
+	call := w.calls[0]
+	w.calls = w.calls[1:]
+	reply.Sent = call.Reply.Sent
+	call.Reply = reply
+	w.Replied(w.now, call)
+}
+
+func (w *world) grant(fence int64) {
+	w.reply(cluster.Reply{Held: true, Fence: fence, Ceiling: fence + 500, Turn: turn})
+}
+
+func (w *world) renewed(reply cluster.Reply) {
+	reply.Sent = w.now
+	w.Renewed(w.now, &cluster.Call{Renew: w.renewing, Reply: reply})
+}
+
+func (w *world) Extend(deadline clock.Time) { w.deadline = deadline }
+func (w *world) Interrupt()                 { w.say("interrupt") }
+
+func (w *world) Dismiss(cause error) {
+	w.owner = 0
+	if cause != nil {
+		w.say("lose: %v", cause)
+	}
+}
+
+func (w *world) NewToken() cluster.Token {
+	w.tokens++
+	return cluster.Token(fmt.Sprint("t", w.tokens))
+}
+
+func (w *world) Send(call *cluster.Call) {
+	call.Reply.Sent = w.now
+	w.calls = append(w.calls, call)
+	line := "send"
+	if call.Release != "" {
+		line += " release " + string(call.Release)
+	}
+	if call.Issued != 0 {
+		line += fmt.Sprint(" up to ", call.Issued)
+	}
+	if call.Leave {
+		line += " leave"
+	}
+	if call.Acquire != "" {
+		line += " " + [...]string{"try", "wait", "yield"}[call.Mode] + " " + string(call.Acquire)
+	}
+	w.say("%s", line)
+	if w.onSend != nil {
+		w.onSend(call)
+	}
+}
+
+func (w *world) Renew(token cluster.Token) {
+	w.renewing = token
+	w.say("renew %s", token)
+}
+
+func (w *world) StopRenewing() {
+	w.renewing = ""
+	w.say("stop renewing")
+}
+
+type caller struct {
+	rules.Claim
+	world *world
+	name  string
+
+	owner             rules.OwnerID
+	answers, releases int
+	unlocked          bool
+}
+
+func (c *caller) Admitted(a rules.Admission) {
+	w := c.world
+	if w.onAdmit != nil {
+		w.onAdmit(c, a)
+	}
+	c.answers++
+	c.owner, w.owner, w.fence, w.deadline = a.Owner, a.Owner, a.Fence, a.Deadline
+	w.say("%s holds %d", c.name, a.Fence)
+}
+
+func (c *caller) Reentered() {
+	c.answers++
+	c.owner = c.Owner
+	c.world.say("%s re-enters", c.name)
+}
+
+func (c *caller) Refused(err error) {
+	c.answers++
+	c.world.say("%s fails: %v", c.name, err)
+}
+
+func (c *caller) Released(err error) {
+	c.releases++
+	if err == nil {
+		c.world.say("%s is done", c.name)
+	} else {
+		c.world.say("%s is done: %v", c.name, err)
+	}
+}
