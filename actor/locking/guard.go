@@ -14,10 +14,11 @@ type config struct {
 	guards        []func(actor.Context, any) (string, bool)
 	timeout       time.Duration
 	perKey, total int
+	workers       workers
 }
 
 func newConfig(options []Option) *config {
-	c := &config{perKey: 100_000, total: 1_000_000}
+	c := &config{perKey: 100_000, total: 1_000_000, workers: make(workers)}
 	for _, option := range options {
 		option(c)
 	}
@@ -34,6 +35,9 @@ func newConfig(options []Option) *config {
 // Messages of one key keep their order and their sender. Other messages go on
 // meanwhile. A message that cannot run under its lock is [Rejected]. If several
 // guards match a message, the first counts.
+//
+// If the Props have a mailbox of their own, messages still in it when the actor
+// stops are out of the plugin's reach, and Proto.Actor drops them.
 func Guard[M any](keyOf func(message M) string) Option {
 	if keyOf == nil {
 		panic("locking: Guard got a nil function")
@@ -113,32 +117,43 @@ func (b *backlog) remove(key string) {
 	}
 }
 
+// keyOf returns the key that guards message, if one does.
+func (p *plugin) keyOf(message any) (key string, guarded bool) {
+	switch message.(type) {
+	case actor.SystemMessage, actor.AutoReceiveMessage, *actor.ReceiveTimeout, *Rejected, failure, doorbell, *share:
+		return "", false
+	}
+	for _, keyOf := range p.cfg.guards {
+		if key, guarded = keyOf(p.ctx, message); guarded {
+			break
+		}
+	}
+	return key, guarded
+}
+
 // guard takes a message that is guarded, and reports whether it was. The hold
 // that the message came with, if any, is shared.
 func (p *plugin) guard(envelope *actor.MessageEnvelope, shared *Hold) bool {
-	for _, keyOf := range p.cfg.guards {
-		key, guarded := keyOf(p.ctx, envelope.Message)
-		if !guarded {
-			continue
-		}
-		err := p.usable()
-		if err == nil {
-			err = p.backlog.add(key, p.cfg)
-		}
-		if err != nil {
-			p.reject(envelope, err)
-			return true
-		}
-		m := &guardedMessage{key: key, envelope: envelope}
-		if shared != nil {
-			// The share's keys become part of the message's own hold, so that Keep keeps them all.
-			p.ask(&m.request, m, append(shared.Keys(), key), wait{timeout: p.cfg.timeout, under: shared})
-		} else {
-			p.ask(&m.request, m, []string{key}, wait{timeout: p.cfg.timeout})
-		}
+	key, guarded := p.keyOf(envelope.Message)
+	if !guarded {
+		return false
+	}
+	err := p.usable()
+	if err == nil {
+		err = p.backlog.add(key, p.cfg)
+	}
+	if err != nil {
+		p.reject(envelope, err)
 		return true
 	}
-	return false
+	keys := []string{key}
+	if shared != nil {
+		// The share's keys become part of the message's own hold, so that they last as long.
+		keys = append(keys, shared.Keys()...)
+	}
+	m := &guardedMessage{key: key, envelope: envelope}
+	p.ask(&m.request, m, keys, wait{timeout: p.cfg.timeout, under: shared})
+	return true
 }
 
 type guardedMessage struct {

@@ -5,7 +5,7 @@ package locking
 // Instead a doorbell is sent, and each one that arrives delivers one event.
 type inbox struct {
 	events  []event
-	ringing bool // a doorbell is about to be sent
+	ringing bool // a doorbell is sure to come
 }
 
 // An event runs on the actor's goroutine.
@@ -41,6 +41,10 @@ func (p *plugin) ring() {
 		return
 	}
 	p.inbox.ringing = true
+	if p.direct {
+		p.process.SendUserMessage(p.self, doorbell{})
+		return
+	}
 	go func() {
 		p.mu.Lock()
 		p.inbox.ringing = false
@@ -49,8 +53,12 @@ func (p *plugin) ring() {
 	}()
 }
 
-func (p *plugin) deliverNext() {
+// deliverNext delivers an event, if there is one.
+func (p *plugin) deliverNext(rang bool) {
 	p.mu.Lock()
+	if rang && p.direct {
+		p.inbox.ringing = false
+	}
 	if len(p.inbox.events) == 0 {
 		p.mu.Unlock()
 		return

@@ -39,6 +39,9 @@ var (
 func Plugin(locks *lockactor.Locker, options ...Option) actor.PropsOption {
 	cfg := newConfig(options)
 	return func(props *actor.Props) {
+		if !hasMailbox(props) {
+			props.Configure(actor.WithMailbox(func() actor.Mailbox { return pluginMailbox{actor.Unbounded()(), cfg.workers} }))
+		}
 		props.Configure(
 			actor.WithOnInit(func(ctx actor.Context) { install(ctx, locks, cfg) }),
 			actor.WithReceiverMiddleware(middleware),
@@ -54,6 +57,8 @@ type plugin struct {
 	system  *actor.ActorSystem
 	self    *actor.PID
 	process actor.Process
+	// direct says that sending to the actor can neither block nor run it.
+	direct bool
 
 	// These belong to the actor.
 	ctx         actor.Context
@@ -112,7 +117,7 @@ func (p *plugin) receive(envelope *actor.MessageEnvelope) {
 	defer p.ringIfNeeded()
 	switch message := envelope.Message.(type) {
 	case doorbell:
-		p.deliverNext()
+		p.deliverNext(true)
 	case *share:
 		p.receiveShare(message)
 
@@ -125,15 +130,15 @@ func (p *plugin) receive(envelope *actor.MessageEnvelope) {
 		p.leaving = false
 		p.handle(envelope, nil)
 	case *actor.Stopped:
+		// After a panic the mailbox is suspended, and would keep its last messages for ever.
+		defer p.process.SendSystemMessage(p.self, &actor.ResumeMailbox{})
 		defer p.releaseAll(true)
 		p.handle(envelope, nil)
 
-	case actor.SystemMessage, actor.AutoReceiveMessage, *actor.ReceiveTimeout, *Rejected, failure:
-		p.handle(envelope, nil)
 	default:
 		if p.guard(envelope, nil) {
 			// No user code has run, so a flood of guarded messages need not starve the backlog.
-			p.deliverNext()
+			p.deliverNext(false)
 		} else {
 			p.handle(envelope, nil)
 		}
