@@ -6,19 +6,23 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
 var (
+	//go:embed lua/queue.lua
+	queueLua string
 	//go:embed lua/lock.lua
-	lockSource string
+	lockLua string
 	//go:embed lua/renew.lua
 	renewSource string
 
-	lockHash  = redis.NewScript(lockSource).Hash()
-	renewHash = redis.NewScript(renewSource).Hash()
+	lockSource = queueLua + lockLua
+	lockHash   = redis.NewScript(lockSource).Hash()
+	renewHash  = redis.NewScript(renewSource).Hash()
 )
 
 // maxCallsPerBatch keeps a script from blocking the server for much over a millisecond.
@@ -29,31 +33,53 @@ const maxFence = 1<<53 - 1<<20
 
 // A batch is the calls that share one run of a script.
 type batch struct {
-	calls []*Call
-	slot  uint16 // of the fence mark
-	steps int
-	cmd   *redis.IntSliceCmd
+	calls              []*Call
+	slot               uint16 // of the fence mark
+	releases, acquires int
+	cmd                *redis.IntSliceCmd
 }
 
 // group divides calls into batches. Calls on one key keep their order.
-func (n *node) group(calls []*Call) []*batch {
+func (n *node) group(calls []*Call) (batches []*batch) {
 	slotted := n.deployment.slotted.Load()
-	var batches []*batch
 	filling := map[uint16]*batch{}
 	for _, call := range calls {
 		var slot uint16
 		if slotted {
-			slot = slotOf(call.lock)
+			slot = call.slot
 		}
 		b := filling[slot]
-		if b == nil || call.alone || b.calls[0].alone || len(b.calls) == maxCallsPerBatch {
+		if b == nil || !b.admits(call) {
 			b = &batch{slot: slot}
+			if !slotted {
+				b.calls = make([]*Call, 0, min(len(calls), maxCallsPerBatch))
+			}
 			filling[slot] = b
 			batches = append(batches, b)
 		}
-		b.calls = append(b.calls, call)
+		b.add(call)
 	}
 	return batches
+}
+
+func (b *batch) admits(call *Call) bool {
+	if call.alone || b.calls[0].alone || len(b.calls) == maxCallsPerBatch {
+		return false
+	}
+	// The script releases first, so a release must not join the acquisition that it follows.
+	return !call.Unanswered || !slices.ContainsFunc(b.calls, func(earlier *Call) bool {
+		return earlier.Acquire != "" && earlier.slot == call.slot && earlier.lock == call.lock
+	})
+}
+
+func (b *batch) add(call *Call) {
+	b.calls = append(b.calls, call)
+	if call.releases() {
+		b.releases++
+	}
+	if call.Acquire != "" {
+		b.acquires++
+	}
 }
 
 // sentOnce turns off go-redis's retries for a pipeline. They would hide that a
@@ -84,8 +110,7 @@ func (b *batch) appendTo(ctx context.Context, pipe redis.Pipeliner, s *Store, tu
 }
 
 func (b *batch) renewArgs(s *Store) []any {
-	b.steps = len(b.calls)
-	args := append(make([]any, 0, 4+2*b.steps), "evalsha", renewHash, b.steps)
+	args := append(make([]any, 0, 4+2*len(b.calls)), "evalsha", renewHash, len(b.calls))
 	for _, call := range b.calls {
 		args = append(args, call.lock)
 	}
@@ -96,57 +121,66 @@ func (b *batch) renewArgs(s *Store) []any {
 	return args
 }
 
-var acquireVerbs = [...]any{Try: "try", Wait: "wait", Yield: "yield"}
-
-func releaseVerb(call *Call) any {
-	switch {
-	case call.undo:
-		return "undo"
-	case call.Leave:
-		return "leave"
+// steps yields each call's release and acquisition, in the script's order.
+func (b *batch) steps(yield func(*Call, step) bool) {
+	for _, call := range b.calls {
+		if call.releases() && !yield(call, step{call.releaseVerb(), call.Release}) {
+			return
+		}
 	}
-	return "release"
+	for _, call := range b.calls {
+		if call.Acquire != "" && !yield(call, step{"twy"[call.Mode], call.Acquire}) {
+			return
+		}
+	}
 }
 
-func (b *batch) lockArgs(s *Store, turn time.Duration) []any {
-	var issued, reserve int64
-	for _, call := range b.calls {
-		issued, reserve = max(issued, call.Issued), max(reserve, call.reserve)
-		if call.releases() {
-			b.steps++
-		}
-		if call.Acquire != "" {
-			b.steps++
-		}
-	}
+type step struct {
+	verb  byte
+	token Token
+}
 
-	// The two lists of keys come before the steps' arguments, and all three fill up side by side.
-	args := append(make([]any, 0, 10+5*b.steps), "evalsha", lockHash, 1+2*b.steps, s.keys.mark(b.slot))
-	locks, queues := args[4:4], args[4+b.steps:4+b.steps]
-	args = append(args[:4+2*b.steps],
-		s.cfg.TTL.Milliseconds(), s.process, s.keys.channelPrefix(), turn.Microseconds(), issued, reserve)
-	for _, call := range b.calls {
-		queue := s.keys.queue(slotOf(call.lock), call.Name)
-		step := func(verb any, token Token) {
-			locks, queues = append(locks, call.lock), append(queues, queue)
-			args = append(args, verb, string(token), call.Place)
-		}
-		if call.releases() {
-			step(releaseVerb(call), call.Release)
-		}
-		if call.Acquire != "" {
-			step(acquireVerbs[call.Mode], call.Acquire)
-		}
+func (c *Call) releaseVerb() byte {
+	switch {
+	case c.undo:
+		return 'u'
+	case c.Leave:
+		return 'l'
 	}
+	return 'r'
+}
+
+// lockArgs lays the command out as lua/lock.lua describes.
+func (b *batch) lockArgs(s *Store, turn time.Duration) []any {
+	n := b.releases + b.acquires
+	locks, queues, header, tokens, places := 4, 4+n, 4+2*n, 11+2*n, 11+3*n
+	size := places
+	if s.quorum != nil {
+		size += n
+	}
+	args, verbs := make([]any, size), make([]byte, 0, n)
+
+	var issued, reserve int64
+	for call, step := range b.steps {
+		i := len(verbs)
+		verbs = append(verbs, step.verb)
+		args[locks+i], args[queues+i], args[tokens+i] = call.lock, s.keys.queue(call.slot, call.Name), string(step.token)
+		if s.quorum != nil {
+			args[places+i] = call.Place
+		}
+		issued, reserve = max(issued, call.Issued), max(reserve, call.reserve)
+	}
+	copy(args, []any{"evalsha", lockHash, 1 + 2*n, s.keys.mark(b.slot)})
+	copy(args[header:], []any{string(verbs), s.cfg.TTL.Milliseconds(), s.process, s.keys.channelPrefix(), turn.Microseconds(), issued, reserve})
 	return args
 }
 
 // check returns the batch's error, given the pipeline's.
 func (b *batch) check(pipeline error) error {
 	results, err := b.cmd.Result()
-	want := b.steps
-	if !b.renews() {
-		want += 2
+	want := 2 + b.releases + b.acquires
+	if b.renews() {
+		want = len(b.calls)
 	}
 	switch {
 	case err != nil:
@@ -165,26 +199,24 @@ func (b *batch) check(pipeline error) error {
 func (b *batch) replies(base Reply) iter.Seq2[*Call, Reply] {
 	return func(yield func(*Call, Reply) bool) {
 		results := b.cmd.Val()
-		next := func() int64 {
-			result := results[0]
-			results = results[1:]
-			return result
-		}
 		if !b.renews() {
-			base.Fence, base.clock = next(), next()
+			base.Fence, base.clock = results[0], results[1]
 			base.Ceiling = base.clock + fenceLead
 		}
-		for _, call := range b.calls {
+		release, acquire := 2, 2+b.releases
+		for i, call := range b.calls {
 			reply := base
 			if call.Renew != "" {
-				reply.Held = next() == 1
+				reply.Held = results[i] == 1
 			}
 			if call.releases() {
-				reply.Missing = next() == 0 && !call.mayHaveRun
+				reply.Missing = results[release] == 0 && !call.mayHaveRun
+				release++
 			}
 			if call.Acquire != "" {
-				micros := next()
+				micros := results[acquire]
 				reply.Held, reply.RetryAfter = micros < 0, time.Duration(max(micros, 0))*time.Microsecond
+				acquire++
 			}
 			if !yield(call, reply) {
 				return

@@ -23,23 +23,25 @@ const (
 type Call struct {
 	Name string
 
-	Renew Token
-
+	Renew   Token
 	Release Token
-	Leave   bool  // also leave the queue
-	Issued  int64 // the last fence issued under Release, if it is not the Reply's own
-
 	Acquire Token
-	Mode    Mode
-	Place   int64 // from the last Reply, to keep a place in a quorum's queues
 
-	Reply Reply
+	Issued int64 // the last fence issued under Release, if Redis lacks it
+	Place  int64 // from the last Reply, to keep a place in a quorum's queues
+	Mode   Mode  // of the acquisition
+	Leave  bool  // leave the queue
+	// Unanswered says that an earlier call about this lock may still be waiting to go out.
+	Unanswered bool
 
-	receiver Receiver
+	undo bool // Release a quorum's partial acquisition, and wait at Place
+	slot uint16
+	delivery
 	lock     string
 	reserve  int64 // raise the fence mark at least this far with a grant
-	undo     bool  // Release a quorum's partial acquisition, and wait at Place
-	delivery
+	receiver Receiver
+
+	Reply Reply
 }
 
 // A Reply is the outcome of a Call.
@@ -48,6 +50,8 @@ type Reply struct {
 	Err error
 	// Clean, with Err, says that nothing of the acquisition is left in Redis.
 	Clean bool
+	// Missing says that the released token was certainly gone already.
+	Missing bool
 
 	// Held says that the lock was acquired or renewed, for a TTL from Sent at least.
 	Held bool
@@ -65,9 +69,6 @@ type Reply struct {
 	RetryAfter time.Duration
 	Place      int64
 
-	// Missing says that the released token was certainly gone already.
-	Missing bool
-
 	clock int64 // the server's microseconds
 }
 
@@ -84,7 +85,7 @@ func (c *Call) finish(reply Reply) {
 func (c *Call) releases() bool { return c.Release != "" || c.Leave || c.undo }
 
 // A turn is long enough that changing hands, about two round trips, costs
-// little. lua/lock.lua knows maxTurn too.
+// little. lua/queue.lua knows maxTurn too.
 const (
 	minTurn           = 2 * time.Millisecond
 	maxTurn           = 50 * time.Millisecond
@@ -96,7 +97,7 @@ const (
 const fenceLead = 500
 
 // A waiter polls in case a wake-up was lost, and to show that it is alive.
-// lua/lock.lua drops one that has been silent for its patience.
+// lua/queue.lua drops one that has been silent for its patience.
 const (
 	pollInterval     = 400 * time.Millisecond
 	deafPollInterval = 50 * time.Millisecond // while wake-ups cannot arrive

@@ -98,7 +98,7 @@ func (s *Store) majority() int { return len(s.deployments)/2 + 1 }
 func (q *quorum) send(call *Call) {
 	ask := *call
 	// Where we were in the minority, we are still in the queue.
-	ask.Leave = call.releases()
+	ask.Leave, ask.Unanswered = call.releases(), true
 	if call.Acquire != "" {
 		ask.reserve = q.reserve()
 		// One number for all members puts their queues in one order, so
@@ -141,7 +141,7 @@ func (q *quorum) undo(ask *Call, v *vote) {
 		if !v.denied[i] {
 			waits := ask.Mode != Try && v.result.Err == nil
 			d.send(&Call{
-				Name: ask.Name, lock: ask.lock, receiver: nobody{},
+				Name: ask.Name, lock: ask.lock, slot: ask.slot, receiver: nobody{}, Unanswered: true,
 				Release: ask.Acquire, Place: ask.Place, undo: waits, Leave: !waits,
 			})
 		}

@@ -86,6 +86,7 @@ func open(clients []redis.UniversalClient, cfg Config) (*Store, error) {
 func (s *Store) Send(call *Call, receiver Receiver) {
 	call.receiver = receiver
 	call.lock = s.keys.lock(call.Name)
+	call.slot = slotOf(call.lock)
 	if s.quorum != nil {
 		s.quorum.send(call)
 	} else {

@@ -205,7 +205,7 @@ func (m *Machine) unanswered() bool { return m.link.call != nil || m.link.failur
 func (m *Machine) send(now clock.Time) {
 	l := &m.link
 	stale := l.stale[0]
-	call := &cluster.Call{Release: stale.token, Issued: stale.issued}
+	call := &cluster.Call{Release: stale.token, Issued: stale.issued, Unanswered: l.failure != nil}
 	if m.Waiting() > 0 && l.stales < len(l.stale) {
 		call.Acquire, call.Place = m.effects.NewToken(), l.place
 		switch {
