@@ -64,7 +64,7 @@ func (l *Locker) newHold(ctx context.Context, r request, keys []string) (*Hold, 
 // inherit divides the owners that outer runs under into those to re-enter and the others.
 func (h *Hold) inherit(outer *Hold) {
 	for o := range outer.owners {
-		if c := h.claimOf(o.actor.key); c != nil && o.actor.locker == h.locker {
+		if c := h.claimOf(o.key); c != nil && o.actor.locker == h.locker {
 			c.owner, c.Owner = o, o.id
 			h.pending++
 		} else {
@@ -184,7 +184,7 @@ func (h *Hold) awaitAnswer(done <-chan struct{}) error {
 
 // Admitted implements [rules.Caller].
 func (c *claim) Admitted(admission rules.Admission) {
-	o := &owner{actor: c.actor, id: admission.Owner, fence: admission.Fence}
+	o := &owner{key: c.key, actor: c.actor, id: admission.Owner, fence: admission.Fence}
 	o.setDeadline(admission.Deadline)
 	c.actor.owner = o
 	if admission.HandOff {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/actorlock/actorlock/cluster"
 	"github.com/actorlock/actorlock/internal/clock"
+	"github.com/actorlock/actorlock/internal/list"
 	"github.com/actorlock/actorlock/internal/mailbox"
 	"github.com/actorlock/actorlock/lockactor/internal/rules"
 	"github.com/actorlock/actorlock/renewer"
@@ -35,11 +36,15 @@ type (
 // so it never blocks.
 type keyActor struct {
 	locker  *Locker
-	key     string
 	mailbox mailbox.Inline
 	// expected counts the messages that are entered but not yet received.
-	// It is far below zero once the actor has retired.
+	// It is far below zero while the actor has no key.
 	expected atomic.Int64
+
+	// The shard's mutex guards these. The key changes only while the actor is idle.
+	shard *shard
+	key   string
+	spare list.Node[keyActor]
 
 	ctx      actor.Context
 	machine  rules.Machine
@@ -52,15 +57,15 @@ type keyActor struct {
 
 const retired = math.MinInt64 / 2
 
-func newKeyActor(l *Locker, key string) *keyActor {
-	a := &keyActor{locker: l, key: key, alarm: clock.Never}
-	a.machine.Init(&l.rules, a)
-	return a
-}
+// linger is the longest that an idle actor stays as a spare.
+const linger = 250 * time.Millisecond
 
-func (a *keyActor) props() *actor.Props {
-	return actor.PropsFromProducer(func() actor.Actor { return a },
-		actor.WithMailbox(func() actor.Mailbox { return &a.mailbox }))
+func spawnKeyActor(root *actor.RootContext, l *Locker, s *shard) *keyActor {
+	a := &keyActor{locker: l, shard: s, alarm: clock.Never}
+	a.machine.Init(&l.rules, a)
+	root.Spawn(actor.PropsFromProducer(func() actor.Actor { return a },
+		actor.WithMailbox(func() actor.Mailbox { return &a.mailbox })))
+	return a
 }
 
 // enter keeps the actor from retiring before it has received one more message.
@@ -78,6 +83,7 @@ func (a *keyActor) Receive(ctx actor.Context) {
 	a.ctx = ctx
 	defer a.survivePanic()
 
+	ticked := false
 	switch message := ctx.Message().(type) {
 	case *acquire:
 		a.expected.Add(-1)
@@ -91,7 +97,7 @@ func (a *keyActor) Receive(ctx actor.Context) {
 	case *cluster.Call:
 		a.receiveCall(message)
 	case tick:
-		a.alarm = clock.Never
+		a.alarm, ticked = clock.Never, true
 		a.machine.Tick(clock.Now())
 	case freed:
 		a.machine.Wake(clock.Now())
@@ -102,12 +108,13 @@ func (a *keyActor) Receive(ctx actor.Context) {
 	case *actor.Terminated:
 		a.children--
 	case *actor.Stopped:
+		a.timer.Stop()
 		a.locker.actors.left()
 		return
 	default:
 		return
 	}
-	a.rest()
+	a.rest(ticked)
 }
 
 func (a *keyActor) receiveCall(call *cluster.Call) {
@@ -125,36 +132,31 @@ func (a *keyActor) receiveCall(call *cluster.Call) {
 func (a *keyActor) survivePanic() {
 	if reason := recover(); reason != nil {
 		a.machine.Abort(clock.Now(), fmt.Errorf("the lock actor panicked: %v", reason))
-		a.rest()
 		a.locker.logger.Error("actorlock: a lock actor panicked",
 			slog.String("key", a.key), slog.Any("reason", reason), slog.String("stack", string(debug.Stack())))
+		a.rest(false)
 	}
 }
 
-// rest retires the actor if it is idle, and else makes sure that its alarm will ring.
-func (a *keyActor) rest() {
-	if a.machine.Idle() {
-		if a.children == 0 && a.locker.actors.retire(a) {
-			if a.timer != nil {
-				a.timer.Stop()
-			}
-			a.ctx.Stop(a.ctx.Self())
-		}
-		return
-	}
-	// An early tick is harmless, so the timer is only ever moved forward.
+// rest retires the actor if it is idle, and makes sure that its alarm will ring.
+func (a *keyActor) rest(ticked bool) {
 	alarm := a.machine.Alarm()
-	if alarm >= a.alarm {
-		return
+	idle := a.machine.Idle() && a.children == 0
+	// The first alarm is early enough that a short hold need not move it.
+	if idle || a.timer == nil {
+		alarm = min(alarm, clock.Now().Add(linger))
 	}
-	now := clock.Now()
-	if a.timer == nil {
-		// Soon enough that a short hold and its release need not move it.
-		a.alarm = min(alarm, now.Add(time.Second))
-		a.timer = time.AfterFunc(a.alarm.Sub(now), func() { a.post(tick{}) })
-	} else {
+	// An early tick is harmless, so the timer is never put off.
+	if alarm < a.alarm {
 		a.alarm = alarm
-		a.timer.Reset(alarm.Sub(now))
+		if wait := alarm.Sub(clock.Now()); a.timer == nil {
+			a.timer = time.AfterFunc(wait, func() { a.post(tick{}) })
+		} else {
+			a.timer.Reset(wait)
+		}
+	}
+	if idle && a.locker.actors.retire(a, ticked) {
+		a.ctx.Stop(a.ctx.Self())
 	}
 }
 

@@ -34,7 +34,7 @@ func Fence(ctx context.Context, key string) (int64, bool) {
 		return c.owner.fence, true
 	}
 	for o := range h.owners {
-		if o.actor.key == key {
+		if o.key == key {
 			return o.fence, true
 		}
 	}

@@ -133,7 +133,8 @@ func (l *Locker) Snapshot(ctx context.Context) ([]KeyState, error) {
 		}
 	}
 	slices.SortFunc(states, func(a, b KeyState) int { return cmp.Compare(a.Key, b.Key) })
-	return states, nil
+	// An actor may have moved on to a key that was already seen.
+	return slices.CompactFunc(states, func(a, b KeyState) bool { return a.Key == b.Key }), nil
 }
 
 func (a *keyActor) state() KeyState {

@@ -14,6 +14,7 @@ import (
 // An owner is the holders' view of one fence's tenure of a key. The lock actor
 // decides when it ends; the owner passes that on to the holds that depend on it.
 type owner struct {
+	key      string
 	actor    *keyActor
 	id       rules.OwnerID
 	fence    int64
@@ -69,7 +70,7 @@ func (s *stake) leave() {
 func (o *owner) end(cause error) {
 	o.mu.Lock()
 	if !isLoss(o.cause) {
-		o.cause = &keyError{o.actor.key, cause}
+		o.cause = &keyError{o.key, cause}
 	}
 	cause = o.cause
 	stakes := slices.Collect(o.stakes.All)

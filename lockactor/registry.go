@@ -9,10 +9,12 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/asynkron/protoactor-go/extensions"
+
+	"github.com/actorlock/actorlock/internal/list"
 )
 
-// A registry finds each key's lock actor, spawning it for the first caller and
-// retiring it after the last.
+// A registry finds each key's lock actor. An actor whose key is no longer in use
+// stays as a spare for a moment, since spawning one costs as much as a lock.
 type registry struct {
 	locker *Locker
 	root   *actor.RootContext
@@ -29,6 +31,7 @@ type registry struct {
 type shard struct {
 	mu     sync.Mutex
 	actors map[string]*keyActor
+	spares list.List[keyActor]
 }
 
 func (r *registry) init(l *Locker, system *actor.ActorSystem) {
@@ -55,30 +58,37 @@ func (r *registry) enter(key string) *keyActor {
 	if r.closed.Load() {
 		return nil
 	}
-	a := s.actors[key]
-	if a == nil {
-		a = newKeyActor(r.locker, key)
-		r.root.Spawn(a.props())
-		r.live.Add(1)
-		if s.actors == nil {
-			s.actors = map[string]*keyActor{}
-		}
-		s.actors[key] = a
+	if a := s.actors[key]; a != nil {
+		a.enter()
+		return a
 	}
-	a.enter()
+	a := s.spares.Pop()
+	if a == nil {
+		a = spawnKeyActor(r.root, r.locker, s)
+		r.live.Add(1)
+	}
+	if s.actors == nil {
+		s.actors = map[string]*keyActor{}
+	}
+	s.actors[key], a.key = a, key
+	a.expected.Store(1)
 	return a
 }
 
-// retire removes an idle actor, unless a message is on its way to it.
-func (r *registry) retire(a *keyActor) bool {
-	s := r.shardOf(a.key)
+// retire takes an idle actor off its key, unless a message is on its way to it.
+// It reports whether the actor must stop, which a spare must if it has expired.
+func (r *registry) retire(a *keyActor, expired bool) (stop bool) {
+	s := a.shard
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !a.expected.CompareAndSwap(0, retired) {
-		return false
+	if a.expected.CompareAndSwap(0, retired) {
+		delete(s.actors, a.key)
+		s.spares.Push(&a.spare, a)
 	}
-	delete(s.actors, a.key)
-	return true
+	if stop = (expired || r.closed.Load()) && s.spares.Remove(&a.spare); stop && len(s.actors) == 0 {
+		s.actors = nil // a map never shrinks
+	}
+	return stop
 }
 
 // left counts an actor that has stopped.
@@ -104,7 +114,7 @@ func (r *registry) all(yield func(*keyActor) bool) {
 	for i := range r.shards {
 		s := &r.shards[i]
 		s.mu.Lock()
-		actors := slices.Collect(maps.Values(s.actors))
+		actors := slices.AppendSeq(slices.Collect(s.spares.All), maps.Values(s.actors))
 		s.mu.Unlock()
 		for _, a := range actors {
 			if !yield(a) {
