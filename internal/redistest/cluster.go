@@ -19,6 +19,7 @@ const (
 type Cluster struct {
 	group // the primaries that it began with, then their replicas in the same order
 	ids   map[*Server]string
+	opts  []Option
 }
 
 // NewCluster starts a cluster, and waits until every node knows every other's role.
@@ -27,7 +28,7 @@ func NewCluster(t T, opts ...Option) *Cluster {
 	opts = slices.Concat([]Option{Config("cluster-enabled yes", "cluster-node-timeout 1500",
 		"cluster-require-full-coverage no", "cluster-replica-validity-factor 0",
 		"cluster-allow-replica-migration no")}, opts)
-	c := &Cluster{group: group{t: t}, ids: map[*Server]string{}}
+	c := &Cluster{group: group{t: t}, ids: map[*Server]string{}, opts: opts}
 	for i := range 2 * shardCount {
 		s := NewRealServer(t, opts...)
 		id, err := s.admin.Do(context.Background(), "cluster", "myid").Text()
@@ -51,6 +52,27 @@ func NewCluster(t T, opts ...Option) *Cluster {
 	}
 	c.endpoint = endpointOf(KindCluster, c.servers...)
 	return c
+}
+
+// AddPrimary starts a node with no slots and no replica, and waits until it has joined.
+func (c *Cluster) AddPrimary() *Server {
+	c.t.Helper()
+	ctx := context.Background()
+	s := NewRealServer(c.t, c.opts...)
+	id, err := s.admin.Do(ctx, "cluster", "myid").Text()
+	must(c.t, err)
+	for _, other := range c.up() {
+		s.do("cluster", "meet", loopback, other.port)
+	}
+	c.servers, c.ids[s] = append(c.servers, s), id
+	Eventually(c.t, "every node knows the new one", func() bool {
+		return c.everyNode(func(other *Server) bool {
+			return strings.Contains(other.admin.ClusterNodes(ctx).Val(), id) &&
+				strings.Contains(s.admin.ClusterNodes(ctx).Val(), c.ids[other]) &&
+				strings.Contains(other.admin.ClusterInfo(ctx).Val(), "cluster_state:ok")
+		})
+	})
+	return s
 }
 
 // Slot returns the hash slot of a Redis key.
@@ -117,6 +139,13 @@ func (c *Cluster) BeginMigration(key string) *Migration {
 	if !to.IsUp() || !to.replicationSays("role:master") {
 		to = c.partner(to)
 	}
+	return c.BeginMigrationTo(key, to)
+}
+
+// BeginMigrationTo is [Cluster.BeginMigration] to a given primary.
+func (c *Cluster) BeginMigrationTo(key string, to *Server) *Migration {
+	c.t.Helper()
+	from := c.Primary(key)
 	m := &Migration{From: from, To: to, cluster: c, slot: c.Slot(key)}
 	to.do("cluster", "setslot", m.slot, "importing", c.ids[from])
 	from.do("cluster", "setslot", m.slot, "migrating", c.ids[to])
@@ -159,7 +188,7 @@ func (m *Migration) Finish() {
 
 // partner returns the other server of s's shard.
 func (c *Cluster) partner(s *Server) *Server {
-	return c.servers[(slices.Index(c.servers, s)+shardCount)%len(c.servers)]
+	return c.servers[(slices.Index(c.servers, s)+shardCount)%(2*shardCount)]
 }
 
 // owner returns the primary of a slot as one node sees it, or nil.
