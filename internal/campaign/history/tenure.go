@@ -1,0 +1,117 @@
+package history
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// A holder that only watches Done wakes every Nap to record that it is still open.
+const Nap = 10 * time.Millisecond
+
+// No timer fires in a process that is frozen or starved, so a holder's lateness
+// is counted in its own naps: a pause of any length is one.
+const maxLateNaps = 10
+
+// tenures checks the holds of one key against each other.
+type tenures struct {
+	*Verdict
+	key   string
+	holds []hold
+	wipes []Event
+	ttl   time.Duration
+}
+
+func (t tenures) check() {
+	slices.SortFunc(t.holds, func(a, b hold) int { return cmp.Compare(a.granted, b.granted) })
+	t.checkOverlaps()
+	t.checkFencesRise()
+	t.checkFencesDiffer()
+}
+
+// excusedUntil returns how long older may go on beside newer, or 0 if not at all.
+// The one excuse is that a server lost the token of older's process before newer
+// was granted. It lasts one TTL, since that token cannot be renewed there again.
+func (t tenures) excusedUntil(older, newer hold) (until Time) {
+	for _, wipe := range t.wipes {
+		if wipe.Worker == older.worker && wipe.Worker != newer.worker && wipe.At < newer.granted {
+			until = max(until, wipe.At+t.ttl)
+		}
+	}
+	return until
+}
+
+func (t tenures) checkOverlaps() {
+	var open []hold
+	for _, next := range t.holds {
+		if next.live == 0 {
+			continue
+		}
+		open = slices.DeleteFunc(open, func(h hold) bool {
+			return h.live <= next.granted && (len(h.untold) == 0 || h.untold[len(h.untold)-1] <= next.granted)
+		})
+		for _, earlier := range open {
+			t.checkPair(earlier, next)
+		}
+		open = append(open, next)
+	}
+}
+
+func (t tenures) checkPair(earlier, next hold) {
+	excused := t.excusedUntil(earlier, next)
+	if next.fence < earlier.fence { // a late reply or a hand-off can make the older lease the later grant
+		excused = t.excusedUntil(next, earlier)
+	}
+	switch {
+	case earlier.live <= next.granted:
+		told, _ := slices.BinarySearch(earlier.untold, max(next.granted, excused))
+		if late := len(earlier.untold) - told; late > maxLateNaps {
+			t.violate(ToldFirst, "%q: %v was still untold %d naps after %v", t.key, earlier, late, next)
+		}
+	case min(earlier.live, next.live) < excused:
+		t.ExcusedOverlaps++
+	default:
+		t.violate(OneOwner, "%q: %v overlaps %v", t.key, earlier, next)
+	}
+}
+
+// notBefore returns an instant by which every hold granted so far must have a
+// lower fence. A hold that was never seen live may have been overtaken on its way.
+func (h hold) notBefore() Time {
+	if h.live == 0 {
+		return h.asked
+	}
+	return h.granted
+}
+
+func (t tenures) checkFencesRise() {
+	highest := make([]int, len(t.holds)) // the index of the highest fence up to each hold
+	for i, h := range t.holds {
+		if highest[i] = i; i > 0 && h.fence < t.holds[highest[i-1]].fence {
+			highest[i] = highest[i-1]
+		}
+		before, _ := slices.BinarySearchFunc(t.holds, h.notBefore(), func(h hold, at Time) int { return cmp.Compare(h.granted, at) })
+		if before == 0 {
+			continue
+		}
+		switch top := t.holds[highest[before-1]]; {
+		case h.fence >= top.fence:
+		case h.notBefore() < t.excusedUntil(h, top):
+			t.ExcusedFences++
+		default:
+			t.violate(FencesRise, "%q: %v follows %v", t.key, h, top)
+		}
+	}
+}
+
+func (t tenures) checkFencesDiffer() {
+	byFence := slices.SortedFunc(slices.Values(t.holds), func(a, b hold) int { return cmp.Compare(a.fence, b.fence) })
+	for i, h := range byFence {
+		if h.fence <= 0 || h.fence >= 1<<53 {
+			t.violate(FencesRise, "%q: %v is out of range", t.key, h)
+		}
+		if i > 0 && h.fence == byFence[i-1].fence {
+			t.violate(FencesRise, "%q: %v repeats %v", t.key, h, byFence[i-1])
+		}
+	}
+}
