@@ -1,0 +1,141 @@
+package lockactor_test
+
+import (
+	"context"
+	"log/slog"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/metric/noop"
+
+	"github.com/actorlock/actorlock/internal/redistest"
+	"github.com/actorlock/actorlock/lockactor"
+)
+
+// A mine is a meter provider whose counters, which lock actors add to, panic once when it is armed.
+type mine struct {
+	noop.MeterProvider
+	armed atomic.Bool
+}
+
+type minedMeter struct {
+	noop.Meter
+	mine *mine
+}
+
+type minedCounter struct {
+	noop.Int64Counter
+	mine *mine
+}
+
+func (m *mine) Meter(string, ...metric.MeterOption) metric.Meter { return minedMeter{mine: m} }
+
+func (m minedMeter) Int64Counter(string, ...metric.Int64CounterOption) (metric.Int64Counter, error) {
+	return minedCounter{mine: m.mine}, nil
+}
+
+func (c minedCounter) Add(context.Context, int64, ...metric.AddOption) {
+	if c.mine.armed.Swap(false) {
+		panic("the meter broke")
+	}
+}
+
+// settle waits for a request that a panic may have failed, and lets go of whatever it got.
+func (r *request) settle() {
+	r.t.Helper()
+	redistest.Receive(r.t, "an answer in spite of the panic", r.done)
+	if r.err == nil {
+		r.hold.Release()
+	} else {
+		wantMention(r.t, r.err, "panicked")
+	}
+}
+
+func TestFailuresHaveNamesAndAMetersPanicTouchesNoOtherKey(t *testing.T) {
+	t.Parallel()
+	for name, provoke := range map[string]func(a *process, arm func()){
+		"at a grant": func(a *process, arm func()) {
+			arm()
+			a.ask(a.t.Context(), key).settle()
+		},
+		"at a re-entry": func(a *process, arm func()) {
+			hold := a.lock(key)
+			defer hold.Release()
+			arm()
+			a.ask(hold.Context(), key).settle()
+		},
+		"at a hand-off": func(a *process, arm func()) {
+			hold, waiter := a.lock(key), a.queue(a.t.Context(), key)
+			arm()
+			unlocked := inBackground(a.t, hold.Unlock)
+			waiter.settle()
+			must(a.t, unlocked())
+		},
+		"at a loss": func(a *process, arm func()) {
+			hold, waiter := a.lock(key), a.queue(a.t.Context(), key)
+			a.awaitSubscribers(1)
+			arm()
+			must(a.t, a.Break(a.t.Context(), a.inspect(key)))
+			wantLost(a.t, hold)
+			waiter.settle()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			meters := new(mine)
+			a := start(t, lockactor.WithMeterProvider(meters))
+			a.link.Delay(5 * time.Millisecond) // for a turn that is long enough to hand on
+			wantOtherKeySpared(a, func() { provoke(a, func() { meters.armed.Store(true) }) })
+			a.awaitLog("level=ERROR", "the meter broke")
+		})
+	}
+}
+
+// A brokenHandler panics at every record about the usual key.
+type brokenHandler struct {
+	slog.Handler
+	panics *atomic.Int64
+}
+
+func (brokenHandler) Enabled(context.Context, slog.Level) bool { return true }
+
+func (h brokenHandler) Handle(_ context.Context, record slog.Record) error {
+	for attr := range record.Attrs {
+		if attr.Value.String() == key {
+			h.panics.Add(1)
+			panic("the log handler broke")
+		}
+	}
+	return nil
+}
+
+func TestFailuresHaveNamesAndALogHandlersPanicTouchesNoOtherKey(t *testing.T) {
+	t.Parallel()
+	server, handler := redistest.NewServer(t), brokenHandler{slog.DiscardHandler, new(atomic.Int64)}
+	a := joinIn(t, newSystem(handler), server, server.NewClient())
+	wantOtherKeySpared(a, func() {
+		hold, waiter := a.lock(key), a.queue(t.Context(), key)
+		a.awaitSubscribers(1)
+		must(t, a.Break(t.Context(), a.inspect(key)))
+		wantLost(t, hold)
+		waiter.settle()
+		wantError(t, hold.Unlock(), lockactor.ErrLost)
+	})
+	redistest.Eventually(t, "the handler has panicked", func() bool { return handler.panics.Load() > 0 })
+}
+
+// wantOtherKeySpared has another key held and waited for while the usual key's actor panics.
+func wantOtherKeySpared(p *process, provoke func()) {
+	t := p.t
+	t.Helper()
+	bystander, waiter := p.lock("other"), p.queue(t.Context(), "other")
+	provoke()
+	must(t, bystander.Err())
+	wantServedInOrder(t, bystander, waiter)
+
+	must(t, p.lock(key).Unlock())
+	p.awaitNothingLeft()
+	must(t, p.Close(timeout(t, redistest.Patience)))
+}

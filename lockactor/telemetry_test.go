@@ -1,0 +1,148 @@
+package lockactor_test
+
+import (
+	"context"
+	"maps"
+	"testing"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/actorlock/actorlock/internal/redistest"
+	"github.com/actorlock/actorlock/lockactor"
+)
+
+// series maps a metric's name and labels to its value, or to a histogram's count.
+type series map[string]int64
+
+// startMetered returns a process, and a function that reads its metrics and the seconds in its histograms.
+func startMetered(t *testing.T, options ...lockactor.Option) (*process, func() (series, map[string]float64)) {
+	reader := sdkmetric.NewManualReader()
+	p := start(t, append(options, lockactor.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))...)
+	return p, func() (series, map[string]float64) {
+		var collected metricdata.ResourceMetrics
+		must(t, reader.Collect(t.Context(), &collected))
+		values, seconds := series{}, map[string]float64{}
+		for _, m := range collected.ScopeMetrics[0].Metrics {
+			name := func(labels attribute.Set) string {
+				return m.Name + "{" + labels.Encoded(attribute.DefaultEncoder()) + "}"
+			}
+			switch data := m.Data.(type) {
+			case metricdata.Sum[int64]:
+				for _, point := range data.DataPoints {
+					values[name(point.Attributes)] = point.Value
+				}
+			case metricdata.Histogram[float64]:
+				for _, point := range data.DataPoints {
+					values[name(point.Attributes)] = int64(point.Count)
+					seconds[m.Name] += point.Sum
+				}
+			}
+		}
+		return values, seconds
+	}
+}
+
+func TestMetricsFollowWaitsAndHoldsAndNameNoKey(t *testing.T) {
+	t.Parallel()
+	const pause = 100 * time.Millisecond // longer than any turn, so the waiter's grant comes from Redis
+	a, read := startMetered(t)
+	began, hold := time.Now(), a.lock(key)
+	must(t, a.Do(hold.Context(), key, nothing))
+	wantError(t, a.try(t.Context(), key), lockactor.ErrBusy)
+	waiter := a.queue(t.Context(), key)
+	values, _ := read()
+	wantEqual(t, "held", values["actorlock.held{}"], 1)
+	wantEqual(t, "waiting", values["actorlock.waiting{}"], 1)
+
+	a.ask(timeout(t, pause), key).failsWith(context.DeadlineExceeded)
+	wantServedInOrder(t, hold, waiter)
+	must(t, a.Close(t.Context()))
+	wantError(t, a.try(t.Context(), key), lockactor.ErrClosed)
+
+	values, seconds := read()
+	if want := (series{
+		"actorlock.held{}":                          0,
+		"actorlock.waiting{}":                       0,
+		"actorlock.grants{source=redis}":            2,
+		"actorlock.grants{source=reentry}":          1,
+		"actorlock.hold.duration{}":                 3,
+		"actorlock.wait.duration{outcome=granted}":  3,
+		"actorlock.wait.duration{outcome=busy}":     1,
+		"actorlock.wait.duration{outcome=canceled}": 1,
+		"actorlock.wait.duration{outcome=failed}":   1,
+	}); !maps.Equal(values, want) {
+		t.Errorf("the metrics are %v, want %v", values, want)
+	}
+	for name, sum := range seconds {
+		if sum < pause.Seconds() || sum > 2*time.Since(began).Seconds() {
+			t.Errorf("%s adds up to %v s in a test of %v", name, sum, time.Since(began))
+		}
+	}
+}
+
+func TestMetricsTellHandOffsFromRedisAcquisitions(t *testing.T) {
+	a, read := startMetered(t)
+	acquisitions := a.link.Record(func(c redistest.Command) bool { return acquisition(c) && c.Is("evalsha") })
+	new(ledger).contend(t, 500, a)
+	values, _ := read()
+	fromRedis := int64(len(acquisitions.Commands()))
+	wantEqual(t, "grants from Redis", values["actorlock.grants{source=redis}"], fromRedis)
+	wantEqual(t, "hand-offs", values["actorlock.grants{source=handoff}"], 500-fromRedis)
+}
+
+func TestMetricsCountRenewalFailuresAndLosses(t *testing.T) {
+	t.Parallel()
+	a, read := startMetered(t)
+	hold := a.lock(key)
+	a.awaitSubscribers(1)
+	a.server.Kill()
+	redistest.Eventually(t, "a renewal fails", func() bool {
+		values, _ := read()
+		wantEqual(t, "losses", values["actorlock.losses{}"], 0)
+		return values["actorlock.renewal.failures{}"] > 0
+	})
+	a.server.Start()
+	wantLost(t, hold)
+	wantError(t, hold.Unlock(), lockactor.ErrLost)
+	values, _ := read()
+	wantEqual(t, "losses", values["actorlock.losses{}"], 1)
+	wantEqual(t, "held", values["actorlock.held{}"], 0)
+}
+
+func TestTracesHaveASpanForEachWait(t *testing.T) {
+	t.Parallel()
+	recorder := tracetest.NewSpanRecorder()
+	tracers := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(recorder))
+	a := start(t, lockactor.WithTracerProvider(tracers))
+	ctx, parent := tracers.Tracer("shop").Start(t.Context(), "checkout")
+	defer parent.End()
+
+	a.lockUnder(ctx, key)
+	wantError(t, a.try(ctx, key), lockactor.ErrBusy)
+	impatient, cancel := context.WithCancel(ctx)
+	waiter := a.queue(impatient, key)
+	wantEqual(t, "ended spans during the third wait", len(recorder.Ended()), 2)
+	cancel()
+	waiter.failsWith(context.Canceled)
+	wantError(t, a.Close(impatient), context.Canceled)
+	wantError(t, a.try(ctx, key), lockactor.ErrClosed)
+
+	var outcomes []string
+	for _, span := range recorder.Ended() {
+		attributes := attribute.NewSet(span.Attributes()...)
+		name, _ := attributes.Value("actorlock.key")
+		outcome, _ := attributes.Value("actorlock.outcome")
+		wantEqual(t, "the name", span.Name(), "actorlock.wait")
+		wantEqual(t, "the parent", span.Parent().SpanID(), parent.SpanContext().SpanID())
+		wantEqual(t, "the key", name.AsString(), key)
+		wantEqual(t, "marked as an error", span.Status().Code == codes.Error, outcome.AsString() == "failed")
+		outcomes = append(outcomes, outcome.AsString())
+	}
+	wantSlice(t, "outcomes", outcomes, "granted", "busy", "canceled", "failed")
+}
