@@ -20,9 +20,9 @@ var (
 	//go:embed lua/renew.lua
 	renewSource string
 
-	lockSource = queueLua + lockLua
-	lockHash   = redis.NewScript(lockSource).Hash()
-	renewHash  = redis.NewScript(renewSource).Hash()
+	lockSource     = queueLua + lockLua
+	lockHash   any = redis.NewScript(lockSource).Hash()
+	renewHash  any = redis.NewScript(renewSource).Hash()
 )
 
 // maxCallsPerBatch keeps a script from blocking the server for much over a millisecond.
@@ -121,25 +121,6 @@ func (b *batch) renewArgs(s *Store) []any {
 	return args
 }
 
-// steps yields each call's release and acquisition, in the script's order.
-func (b *batch) steps(yield func(*Call, step) bool) {
-	for _, call := range b.calls {
-		if call.releases() && !yield(call, step{call.releaseVerb(), call.Release}) {
-			return
-		}
-	}
-	for _, call := range b.calls {
-		if call.Acquire != "" && !yield(call, step{"twy"[call.Mode], call.Acquire}) {
-			return
-		}
-	}
-}
-
-type step struct {
-	verb  byte
-	token Token
-}
-
 func (c *Call) releaseVerb() byte {
 	switch {
 	case c.undo:
@@ -158,20 +139,31 @@ func (b *batch) lockArgs(s *Store, turn time.Duration) []any {
 	if s.quorum != nil {
 		size += n
 	}
-	args, verbs := make([]any, size), make([]byte, 0, n)
-
-	var issued, reserve int64
-	for call, step := range b.steps {
-		i := len(verbs)
-		verbs = append(verbs, step.verb)
-		args[locks+i], args[queues+i], args[tokens+i] = call.lock, s.keys.queue(call.slot, call.Name), string(step.token)
+	args, verbs := make([]any, size), make([]byte, n)
+	step := func(i int, call *Call, verb byte, token Token) {
+		verbs[i] = verb
+		args[locks+i], args[queues+i], args[tokens+i] = call.lock, s.keys.queue(call.slot, call.Name), string(token)
 		if s.quorum != nil {
 			args[places+i] = call.Place
+		}
+	}
+
+	var issued, reserve int64
+	release, acquire := 0, b.releases
+	for _, call := range b.calls {
+		if call.releases() {
+			step(release, call, call.releaseVerb(), call.Release)
+			release++
+		}
+		if call.Acquire != "" {
+			step(acquire, call, "twy"[call.Mode], call.Acquire)
+			acquire++
 		}
 		issued, reserve = max(issued, call.Issued), max(reserve, call.reserve)
 	}
 	copy(args, []any{"evalsha", lockHash, 1 + 2*n, s.keys.mark(b.slot)})
-	copy(args[header:], []any{string(verbs), s.cfg.TTL.Milliseconds(), s.process, s.keys.channelPrefix(), turn.Microseconds(), issued, reserve})
+	copy(args[header:], s.sharedArgs[:])
+	copy(args[header+len(s.sharedArgs):], []any{string(verbs), turn.Microseconds(), issued, reserve})
 	return args
 }
 

@@ -15,6 +15,9 @@ const (
 	firstPatience = 5 * time.Millisecond
 	// Two lanes of a node stay within go-redis's ten pipeline connections.
 	maxFlights = 5
+	// This many queued calls are worth a second flight at once, so that Redis
+	// works on one while the replies to the other are handed out.
+	worthAFlight = 48
 )
 
 // A lane batches calls with no timer: each flight takes whatever queued up
@@ -43,6 +46,8 @@ func (l *lane) add(call *Call) {
 	if len(l.queue) == 1 {
 		l.queuedAt = clock.Now()
 		l.dispatch(l.queuedAt)
+	} else if len(l.queue) == worthAFlight && len(l.flights) == 1 && l.limit > 1 {
+		l.launch(clock.Now())
 	}
 }
 

@@ -41,10 +41,11 @@ type replicaCheck struct {
 	whole bool
 	wait  *redis.Cmd
 	need  int
+	asked clock.Time
 }
 
 func (n *node) appendReplicaCheck(ctx context.Context, pipe redis.Pipeliner, calls []*Call) replicaCheck {
-	check := replicaCheck{node: n}
+	check := replicaCheck{node: n, asked: clock.Now()}
 	if !slices.ContainsFunc(calls, func(c *Call) bool { return c.Acquire != "" || c.Renew != "" }) {
 		return check
 	}
@@ -56,7 +57,7 @@ func (n *node) appendReplicaCheck(ctx context.Context, pipe redis.Pipeliner, cal
 	switch {
 	case !watch.introduced:
 		check.info, check.whole = pipe.Info(ctx), true
-	case detect && !watch.absent && clock.Now() >= watch.trustUntil:
+	case detect && !watch.absent && check.asked >= watch.trustUntil:
 		check.info = pipe.Info(ctx, "replication")
 	}
 	check.need = cfg.Replicas
@@ -138,7 +139,7 @@ func (c replicaCheck) readInfo(needed bool) error {
 		watch.introduced, watch.absent = true, role == ""
 	}
 	watch.online = strings.Contains(info, "state=online")
-	watch.trustUntil = clock.Now().Add(replicaInfoAge)
+	watch.trustUntil = c.asked.Add(replicaInfoAge)
 	return nil
 }
 

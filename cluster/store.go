@@ -51,6 +51,8 @@ type Store struct {
 	keys    keyspace
 	process string // how this process appears in queues and tokens
 
+	sharedArgs [3]any // that every run of lua/lock.lua starts with
+
 	deployments []*deployment
 	quorum      *quorum // nil with a single deployment
 
@@ -70,6 +72,7 @@ func open(clients []redis.UniversalClient, cfg Config) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{cfg: cfg, keys: keys, process: describeProcess(cfg.Label)}
+	s.sharedArgs = [...]any{cfg.TTL.Milliseconds(), s.process, keys.channelPrefix()}
 	s.open, s.close = context.WithCancel(context.Background())
 	for _, client := range clients {
 		d, err := newDeployment(s, client)

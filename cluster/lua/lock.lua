@@ -1,18 +1,18 @@
 -- Runs a batch of steps: releases first, then acquisitions. Safe to run twice.
 --
 -- KEYS  the fence mark, each step's lock, each step's queue
--- ARGV  1 the steps' verbs, a letter each:
+-- ARGV  1 the TTL, 2 this process, 3 the channel prefix,
+--       4 the steps' verbs, a letter each:
 --           r  release                   t  take a free lock
 --           l  release, leave the queue  w  take it or wait
 --           u  release, join the queue   y  the same, never ahead of a waiter
---       2 the TTL, 3 this process, 4 the channel prefix, 5 the turn,
---       6 the last fence issued by hand-off, 7 a fence to reserve with a grant,
+--       5 the turn, 6 the last fence issued by hand-off, 7 a fence to reserve with a grant,
 --       then each step's token, then for a quorum each step's place in the queue
 -- Reply the fence of this batch's grants, the clock, and for each step:
 --       a release 1 if it found its token, an acquisition -1 or microseconds to wait
 
 local call = redis.call
-local verbs, ttl = ARGV[1], ARGV[2]
+local ttl, verbs = ARGV[1], ARGV[4]
 local steps = #verbs
 local releases = #string.match(verbs, '^[rlu]*')
 local TOKENS, PLACES, QUEUES = 7, 7 + steps, 1 + steps
@@ -25,7 +25,7 @@ if contended or releases < steps then
 end
 local released, acquire
 if contended then
-  released, acquire = load_queues(call, now, ttl, ARGV[3], ARGV[4], tonumber(ARGV[5]))
+  released, acquire = load_queues(call, now, ttl, ARGV[2], ARGV[3], tonumber(ARGV[5]))
 end
 
 local reply = {0, now, 0}
@@ -49,7 +49,7 @@ for step = releases + 1, steps do
   local lock, token, wait = KEYS[step + 1], ARGV[TOKENS + step], nil
   if contended or not call('SET', lock, token, 'NX', 'PX', ttl) then
     if not acquire then
-      released, acquire = load_queues(call, now, ttl, ARGV[3], ARGV[4], tonumber(ARGV[5]))
+      released, acquire = load_queues(call, now, ttl, ARGV[2], ARGV[3], tonumber(ARGV[5]))
     end
     wait = acquire(lock, KEYS[QUEUES + step], string.sub(verbs, step, step), token, ARGV[PLACES + step])
   end
