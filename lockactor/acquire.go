@@ -13,15 +13,16 @@ import (
 
 // This file takes a Hold from the call to its answer. It re-enters the keys that
 // the caller's context owns, then claims the others one by one, in sorted order
-// so that no two holds wait for each other. The lock actors' answers drive it
-// and it never blocks, so goroutines and actors share it.
+// so that no two holds wait for each other; sweep.go is a shortcut for that. The
+// lock actors' answers drive it and it never blocks, so goroutines and actors share it.
 
 // A claim is a hold's part in one key.
 type claim struct {
 	rules.Claim
 	stake
-	key   string
-	actor *keyActor // nil until the claim is sent
+	key        string
+	actor      *keyActor // nil until the claim is sent
+	retreating bool
 }
 
 func (l *Locker) newHold(ctx context.Context, r request, keys []string) (*Hold, error) {
@@ -48,7 +49,7 @@ func (l *Locker) newHold(ctx context.Context, r request, keys []string) (*Hold, 
 			return nil, err
 		}
 		c := &h.claims[i]
-		c.key, c.hold, c.Caller, c.Try = key, h, c, r.try
+		c.key, c.hold, c.Caller = key, h, c
 	}
 	if outer := holdOf(ctx); outer != nil {
 		h.inherit(outer)
@@ -126,12 +127,26 @@ func (h *Hold) proceed() {
 		h.fail(&keyError{c.key, contextError(h.wait)})
 		return
 	}
-	if c.actor = h.locker.actors.enter(c.key); c.actor == nil {
+	switch {
+	case h.sweep == unswept && h.next < len(h.claims)-1:
+		h.trySweep()
+	case h.sweep == sweeping || h.sweep == balked:
+		h.retreat()
+	case !h.send(c, h.try):
 		h.fail(&keyError{c.key, ErrClosed})
-		return
 	}
+}
+
+// send posts c to its lock actor and unlocks h.mu, or reports false if the Locker is closed.
+func (h *Hold) send(c *claim, try bool) bool {
+	a := h.locker.actors.enter(c.key)
+	if a == nil {
+		return false
+	}
+	c.actor, c.Claim = a, rules.Claim{Caller: c, Try: try}
 	h.mu.Unlock()
-	c.actor.post((*acquire)(c))
+	a.post((*acquire)(c))
+	return true
 }
 
 // fail gives up the acquisition, unless answers to re-entries are still due. It unlocks h.mu.
@@ -220,11 +235,14 @@ func (c *claim) Refused(err error) {
 		h.mu.Unlock()
 		return
 	}
-	if errors.Is(err, rules.ErrNotOwner) {
+	switch {
+	case errors.Is(err, rules.ErrNotOwner):
 		// An owner that has unlocked starts anew. One that lost the lock must not.
 		err = c.owner.lostBy()
 		c.owner, c.Owner, c.actor = nil, 0, nil
-	} else {
+	case h.sweep == sweeping || h.sweep == balked:
+		h.sweep, c.actor, err = balked, nil, nil
+	default:
 		err = &keyError{c.key, err}
 	}
 	if h.err == nil {
@@ -235,6 +253,10 @@ func (c *claim) Refused(err error) {
 
 // Released implements [rules.Caller].
 func (c *claim) Released(err error) {
+	if c.retreating {
+		c.retreated()
+		return
+	}
 	if err != nil {
 		err = &keyError{c.key, err}
 	}

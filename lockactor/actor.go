@@ -11,6 +11,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/actorlock/actorlock/cluster"
+	"github.com/actorlock/actorlock/internal/alarm"
 	"github.com/actorlock/actorlock/internal/clock"
 	"github.com/actorlock/actorlock/internal/list"
 	"github.com/actorlock/actorlock/internal/mailbox"
@@ -51,8 +52,8 @@ type keyActor struct {
 	owner    *owner
 	renewer  *actor.PID
 	children int // renewers that have not terminated yet
-	timer    *time.Timer
-	alarm    clock.Time // when the timer fires
+	alarm    alarm.Alarm
+	due      clock.Time // when the alarm rings
 }
 
 const retired = math.MinInt64 / 2
@@ -61,7 +62,7 @@ const retired = math.MinInt64 / 2
 const linger = 250 * time.Millisecond
 
 func spawnKeyActor(root *actor.RootContext, l *Locker, s *shard) *keyActor {
-	a := &keyActor{locker: l, shard: s, alarm: clock.Never}
+	a := &keyActor{locker: l, shard: s, due: clock.Never}
 	a.machine.Init(&l.rules, a)
 	root.Spawn(actor.PropsFromProducer(func() actor.Actor { return a },
 		actor.WithMailbox(func() actor.Mailbox { return &a.mailbox })))
@@ -75,6 +76,15 @@ func (a *keyActor) enter() bool { return a.expected.Add(1) > 0 }
 // post goes straight to the mailbox, since a hint or a timer that comes after
 // the actor has retired is no dead letter worth publishing.
 func (a *keyActor) post(message any) { a.mailbox.PostUserMessage(message) }
+
+// release has c answered by Released, even if the actor has retired since it lost the key.
+func (a *keyActor) release(c *claim) {
+	if a.enter() {
+		a.post((*release)(c))
+	} else {
+		c.Released(nil)
+	}
+}
 
 // Replied implements [cluster.Receiver].
 func (a *keyActor) Replied(call *cluster.Call) { a.post(call) }
@@ -97,7 +107,7 @@ func (a *keyActor) Receive(ctx actor.Context) {
 	case *cluster.Call:
 		a.receiveCall(message)
 	case tick:
-		a.alarm, ticked = clock.Never, true
+		a.due, ticked = clock.Never, true
 		a.machine.Tick(clock.Now())
 	case freed:
 		a.machine.Wake(clock.Now())
@@ -108,7 +118,7 @@ func (a *keyActor) Receive(ctx actor.Context) {
 	case *actor.Terminated:
 		a.children--
 	case *actor.Stopped:
-		a.timer.Stop()
+		a.shard.alarms.Clear(&a.alarm)
 		a.locker.actors.left()
 		return
 	default:
@@ -140,25 +150,23 @@ func (a *keyActor) survivePanic() {
 
 // rest retires the actor if it is idle, and makes sure that its alarm will ring.
 func (a *keyActor) rest(ticked bool) {
-	alarm := a.machine.Alarm()
+	due := a.machine.Alarm()
 	idle := a.machine.Idle() && a.children == 0
-	// The first alarm is early enough that a short hold need not move it.
-	if idle || a.timer == nil {
-		alarm = min(alarm, clock.Now().Add(linger))
+	if idle {
+		due = clock.Now().Add(linger)
 	}
-	// An early tick is harmless, so the timer is never put off.
-	if alarm < a.alarm {
-		a.alarm = alarm
-		if wait := alarm.Sub(clock.Now()); a.timer == nil {
-			a.timer = time.AfterFunc(wait, func() { a.post(tick{}) })
-		} else {
-			a.timer.Reset(wait)
-		}
+	// An early tick is harmless, so the alarm is never put off, and seldom moves.
+	if due < a.due {
+		a.due = due
+		a.shard.alarms.Set(&a.alarm, due, a)
 	}
 	if idle && a.locker.actors.retire(a, ticked) {
 		a.ctx.Stop(a.ctx.Self())
 	}
 }
+
+// Ring implements [alarm.Ringer].
+func (a *keyActor) Ring() { a.post(tick{}) }
 
 // The methods below implement [rules.Effects].
 
@@ -175,7 +183,8 @@ func (a *keyActor) Dismiss(cause error) {
 	}
 	o.end(cause)
 	a.locker.telemetry.lost()
-	a.locker.logger.Warn("actorlock: lost a lock", slog.String("key", a.key), slog.Any("error", cause))
+	// A slow log must not delay the alarms of other keys.
+	go a.locker.logger.Warn("actorlock: lost a lock", slog.String("key", a.key), slog.Any("error", cause))
 }
 
 func (a *keyActor) NewToken() cluster.Token { return a.locker.store.NewToken() }
@@ -188,9 +197,11 @@ func (a *keyActor) Send(call *cluster.Call) {
 func (a *keyActor) Renew(token cluster.Token) {
 	if a.renewer == nil {
 		a.children++
-		a.renewer = a.ctx.Spawn(renewer.Props(a.locker.store, a.key, token, a.locker.rules.TTL, a))
+		a.renewer = renewer.Spawn(a.ctx, renewer.Job{
+			Store: a.locker.store, Name: a.key, Token: token, TTL: a.locker.rules.TTL, Alarms: &a.shard.alarms, Parent: a,
+		})
 	} else {
-		a.ctx.Send(a.renewer, renewer.Now{})
+		a.ctx.Send(a.renewer, renewer.Again{})
 	}
 }
 

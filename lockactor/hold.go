@@ -21,6 +21,7 @@ type Hold struct {
 
 	mu       sync.Mutex
 	phase    phase
+	sweep    sweep
 	answered bool
 	wait     context.Context // bounds the acquisition, if the caller waits
 	pending  int             // answers from lock actors that are still due
@@ -141,12 +142,8 @@ func (h *Hold) letGo() {
 		h.enclosing[i].leave()
 	}
 	for i := len(h.claims) - 1; i >= 0; i-- {
-		switch c := &h.claims[i]; {
-		case c.actor == nil:
-		case c.actor.enter():
-			c.actor.post((*release)(c))
-		default:
-			c.Released(nil)
+		if c := &h.claims[i]; c.actor != nil {
+			c.actor.release(c)
 		}
 	}
 }

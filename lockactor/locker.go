@@ -69,7 +69,7 @@ func newLocker(system *actor.ActorSystem, options []Option, open func(cluster.Co
 	if err != nil {
 		return nil, fmt.Errorf("actorlock: %w", err)
 	}
-	l := &Locker{rules: cfg.rules, logger: system.Logger()}
+	l := &Locker{rules: cfg.rules, logger: slog.New(containedHandler{system.Logger().Handler()})}
 	l.actors.init(l, system)
 	if l.telemetry, err = newTelemetry(cfg.meters, cfg.tracers); err != nil {
 		return nil, fmt.Errorf("actorlock: %w", err)

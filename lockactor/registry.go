@@ -10,6 +10,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 	"github.com/asynkron/protoactor-go/extensions"
 
+	"github.com/actorlock/actorlock/internal/alarm"
 	"github.com/actorlock/actorlock/internal/list"
 )
 
@@ -32,6 +33,8 @@ type shard struct {
 	mu     sync.Mutex
 	actors map[string]*keyActor
 	spares list.List[keyActor]
+
+	alarms alarm.Board
 }
 
 func (r *registry) init(l *Locker, system *actor.ActorSystem) {

@@ -1,5 +1,5 @@
-// Package renewer keeps a lock's lease alive: it has the lease's arithmetic and
-// the child actor that a lock actor spawns when the first renewal comes due.
+// Package renewer keeps a lock's lease alive: it has the lease's arithmetic, and
+// the child actor that a lock actor runs whenever a renewal is due.
 //
 // Applications need not import it: its API serves package lockactor and changes with it.
 package renewer
@@ -10,17 +10,13 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/actorlock/actorlock/cluster"
+	"github.com/actorlock/actorlock/internal/alarm"
 	"github.com/actorlock/actorlock/internal/clock"
 	"github.com/actorlock/actorlock/internal/mailbox"
 )
 
-// Now tells a renewer to renew ahead of its schedule.
-type Now struct{}
-
-// IgnoreDeadLetterLogging implements [actor.IgnoreDeadLetterLogging].
-func (Now) IgnoreDeadLetterLogging() {}
-
-type due struct{}
+// Again tells a renewer to send its renewal once more, at once.
+type Again struct{}
 
 // An unconfirmed renewal is sent again this many times in a TTL, and at least
 // once a maxRetryDelay, without waiting for the stuck ones.
@@ -29,50 +25,48 @@ const (
 	maxRetryDelay = time.Second
 )
 
-type renewer struct {
-	store  *cluster.Store
-	name   string
-	token  cluster.Token
-	ttl    time.Duration
-	parent cluster.Receiver
-
-	mailbox mailbox.Inline
-	timer   *time.Timer
+// A Job is one lease to renew.
+type Job struct {
+	Store  *cluster.Store
+	Name   string
+	Token  cluster.Token
+	TTL    time.Duration
+	Alarms *alarm.Board
+	// Parent gets the replies. It keeps the deadline, and stops the renewer
+	// when a reply confirms the lease.
+	Parent cluster.Receiver
 }
 
-// Props describes an actor that renews token at once, and then until it is
-// stopped. It hands every finished renewal to parent, which keeps the deadline.
-//
-// A renewal still in flight after the stop is harmless: it extends only a key
-// that holds the token, and never creates one. The Props spawn one actor only.
-func Props(store *cluster.Store, name string, token cluster.Token, ttl time.Duration, parent cluster.Receiver) *actor.Props {
-	r := &renewer{store: store, name: name, token: token, ttl: ttl, parent: parent}
-	return actor.PropsFromProducer(func() actor.Actor { return r },
+type renewer struct {
+	Job
+	mailbox mailbox.Inline
+	retry   alarm.Alarm
+}
+
+// Spawn starts a child of ctx's actor that renews at once, and again and again
+// until it is stopped. A renewal still in flight after that is harmless: it
+// extends only a key that holds the token, and never creates one.
+func Spawn(ctx actor.Context, job Job) *actor.PID {
+	r := &renewer{Job: job}
+	props := actor.PropsFromProducer(func() actor.Actor { return r },
 		actor.WithMailbox(func() actor.Mailbox { return &r.mailbox }))
+
+	// ctx.Spawn would also leave 600 bytes of bookkeeping in the parent for good.
+	// Without it the parent still supervises the child and hears of its end, but must stop it itself.
+	system := ctx.ActorSystem()
+	pid, _ := actor.DefaultSpawner(system, ctx.Self().Id+"/"+system.ProcessRegistry.NextId(), props, ctx) // the name is new
+	return pid
 }
 
 func (r *renewer) Receive(ctx actor.Context) {
-	switch message := ctx.Message().(type) {
-	case *actor.Started, Now, due:
-		r.schedule(min(r.ttl/retriesPerTTL, maxRetryDelay))
-		r.store.Send(&cluster.Call{Name: r.name, Renew: r.token}, r)
-	case *cluster.Call:
-		if message.Reply.Held {
-			r.schedule(Lease{Sent: message.Reply.Sent, TTL: r.ttl}.RenewAt().Sub(clock.Now()))
-		}
-		r.parent.Replied(message)
+	switch ctx.Message().(type) {
+	case *actor.Started, Again:
+		r.Alarms.Set(&r.retry, clock.Now().Add(min(r.TTL/retriesPerTTL, maxRetryDelay)), r)
+		r.Store.Send(&cluster.Call{Name: r.Name, Renew: r.Token}, r.Parent)
 	case *actor.Stopped:
-		r.timer.Stop()
+		r.Alarms.Clear(&r.retry)
 	}
 }
 
-// Replied implements [cluster.Receiver].
-func (r *renewer) Replied(call *cluster.Call) { r.mailbox.PostUserMessage(call) }
-
-func (r *renewer) schedule(after time.Duration) {
-	if r.timer == nil {
-		r.timer = time.AfterFunc(after, func() { r.mailbox.PostUserMessage(due{}) })
-	} else {
-		r.timer.Reset(after)
-	}
-}
+// Ring implements [alarm.Ringer].
+func (r *renewer) Ring() { r.mailbox.PostUserMessage(Again{}) }

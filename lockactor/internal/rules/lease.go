@@ -14,7 +14,8 @@ type lease struct {
 	renewer.Lease
 	token    cluster.Token
 	renewing bool
-	failure  error // of the last renewal
+	renewed  clock.Time // when a renewal was last asked for
+	failure  error      // of the last renewal
 
 	granted clock.Time // when the turn began
 	turn    time.Duration
@@ -39,6 +40,10 @@ func (m *Machine) Renewed(now clock.Time, call *cluster.Call) {
 	case reply.Held:
 		m.lease.Sent, m.lease.failure = max(m.lease.Sent, reply.Sent), nil
 		m.effects.Extend(m.deadline())
+		// An older reply says nothing of what prompted the last renewal.
+		if reply.Sent >= m.lease.renewed {
+			m.stopRenewing()
+		}
 	default:
 		m.lose(now, errTakenAway)
 	}
@@ -49,14 +54,14 @@ func (m *Machine) Renewed(now clock.Time, call *cluster.Call) {
 func (m *Machine) Doubt(now clock.Time) {
 	m.expire(now)
 	if m.owner != nobody {
-		m.renew()
+		m.renew(now)
 	}
 	m.advance(now)
 }
 
-func (m *Machine) renew() {
+func (m *Machine) renew(now clock.Time) {
 	if !m.closed {
-		m.lease.renewing = true
+		m.lease.renewing, m.lease.renewed = true, now
 		m.effects.Renew(m.lease.token)
 	}
 }

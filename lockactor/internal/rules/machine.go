@@ -40,7 +40,7 @@ type Effects interface {
 
 	NewToken() cluster.Token
 	Send(call *cluster.Call)
-	// Renew starts renewing token, or renews it at once if that has started.
+	// Renew sends a renewal of token at once, and then repeats it until StopRenewing.
 	Renew(token cluster.Token)
 	StopRenewing()
 }
@@ -201,7 +201,7 @@ func (m *Machine) advance(now clock.Time) {
 	if m.owner == nobody {
 		m.advanceLink(now)
 	} else if !m.lease.renewing && now >= m.lease.RenewAt() {
-		m.renew()
+		m.renew(now)
 	}
 }
 
