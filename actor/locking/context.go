@@ -5,35 +5,41 @@ import (
 
 	"github.com/asynkron/protoactor-go/actor"
 
+	"github.com/actorlock/actorlock/internal/list"
 	"github.com/actorlock/actorlock/lockactor"
 )
+
+// Current returns the hold that the current message runs under, or nil. That of
+// a guarded or shared message ends when the handler returns.
+func Current(ctx actor.Context) *Hold {
+	if p := pluginOf(ctx); p != nil {
+		return p.current
+	}
+	return nil
+}
+
+// Keep is [Current], but makes the hold last until it is released.
+func Keep(ctx actor.Context) *Hold {
+	hold := Current(ctx)
+	if hold != nil {
+		hold.kept = true
+	}
+	return hold
+}
 
 // Context returns the [Hold.Context] that the current message runs under. If
 // there is none, the context has ended, with the cause [lockactor.ErrNotHeld] or
 // [ErrNoPlugin], so that no work goes on without a lock.
 func Context(ctx actor.Context) context.Context {
-	p, cause := pluginOf(ctx), ErrNoPlugin
-	if p != nil {
-		if p.current != nil {
-			return p.current.Context()
-		}
-		cause = lockactor.ErrNotHeld
+	if hold := Current(ctx); hold != nil {
+		return hold.Context()
 	}
 	ended, cancel := context.WithCancelCause(context.Background())
-	cancel(cause)
-	return ended
-}
-
-// Keep returns the hold that the current message runs under, and makes it last
-// until it is released instead of until the handler returns. It returns nil if
-// there is none.
-func Keep(ctx actor.Context) *Hold {
-	p := pluginOf(ctx)
-	if p == nil || p.current == nil {
-		return nil
+	if pluginOf(ctx) == nil {
+		cancel(ErrNoPlugin)
 	}
-	p.current.kept = true
-	return p.current
+	cancel(lockactor.ErrNotHeld)
+	return ended
 }
 
 // A pluginContext is the context that the actor's handler gets.
@@ -54,21 +60,26 @@ func (c pluginContext) ReenterAfter(future *actor.Future, continuation func(resu
 		return
 	}
 	hold.uses++
-	incarnation := p.incarnation
-	envelope := &actor.MessageEnvelope{Message: c.Message(), Sender: c.Sender()}
+	s := &suspension{envelope: actor.MessageEnvelope{Message: c.Message(), Sender: c.Sender()}}
+	p.suspended.Push(&s.node, s)
 	c.Context.ReenterAfter(future, func(result any, err error) {
-		defer hold.finishUse()
-		if p.incarnation != incarnation {
-			p.reject(envelope, ErrStopped)
+		if !p.suspended.Remove(&s.node) { // rejected when its incarnation ended
 			return
 		}
+		defer hold.finishUse()
+		if ended := hold.request.ended(); ended != nil {
+			result, err = nil, ended
+		}
 		if !hold.released.Load() {
-			if ended := hold.request.ended(); ended != nil {
-				result, err = nil, ended
-			}
 			p.current = hold
 			defer func() { p.current = nil }()
 		}
 		continuation(result, err)
 	})
+}
+
+// A suspension is a message whose handler has a continuation still to run.
+type suspension struct {
+	envelope actor.MessageEnvelope
+	node     list.Node[suspension]
 }

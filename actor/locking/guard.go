@@ -11,7 +11,7 @@ import (
 type Option func(*config)
 
 type config struct {
-	guards        []func(actor.Context, any) (string, bool)
+	guards        []guardFunc
 	timeout       time.Duration
 	perKey, total int
 	workers       workers
@@ -42,23 +42,40 @@ func Guard[M any](keyOf func(message M) string) Option {
 	if keyOf == nil {
 		panic("locking: Guard got a nil function")
 	}
-	return GuardFunc(func(_ actor.Context, message any) (string, bool) {
-		if m, ok := message.(M); ok {
-			return keyOf(m), true
+	return guardBy(func(_ actor.Context, envelope *actor.MessageEnvelope) (string, bool) {
+		if message, ok := envelope.Message.(M); ok {
+			return keyOf(message), true
 		}
 		return "", false
 	})
 }
 
-// GuardFunc is [Guard] for a key that depends on the actor, such as a grain's
-// identity, or for messages that their type does not single out. The actor's
+type guardFunc func(actor.Context, *actor.MessageEnvelope) (key string, guarded bool)
+
+func guardBy(guard guardFunc) Option { return func(c *config) { c.guards = append(c.guards, guard) } }
+
+// GuardFunc is [Guard] for a key that depends on the actor or a header, such as a
+// grain's identity, or for messages that their type does not single out. The actor's
 // lifecycle messages and this package's are never guarded.
 func GuardFunc(keyOf func(ctx actor.Context, message any) (key string, guarded bool)) Option {
 	if keyOf == nil {
 		panic("locking: GuardFunc got a nil function")
 	}
-	return func(c *config) { c.guards = append(c.guards, keyOf) }
+	return guardBy(func(ctx actor.Context, envelope *actor.MessageEnvelope) (string, bool) {
+		return keyOf(previewContext{ctx, envelope}, envelope.Message)
+	})
 }
+
+// A previewContext shows a message that the actor has not received yet.
+type previewContext struct {
+	actor.Context
+	envelope *actor.MessageEnvelope
+}
+
+func (c previewContext) Message() any       { return c.envelope.Message }
+func (c previewContext) Sender() *actor.PID { return c.envelope.Sender }
+
+func (c previewContext) MessageHeader() actor.ReadonlyMessageHeader { return c.envelope.Header }
 
 // GuardTimeout rejects a guarded message that has waited d for its lock, with
 // [context.DeadlineExceeded]. The default, 0, sets no limit.
@@ -117,14 +134,14 @@ func (b *backlog) remove(key string) {
 	}
 }
 
-// keyOf returns the key that guards message, if one does.
-func (p *plugin) keyOf(message any) (key string, guarded bool) {
-	switch message.(type) {
-	case actor.SystemMessage, actor.AutoReceiveMessage, *actor.ReceiveTimeout, *Rejected, failure, doorbell, *share:
+// keyOf returns the key that guards a message, if one does.
+func (p *plugin) keyOf(envelope *actor.MessageEnvelope) (key string, guarded bool) {
+	switch envelope.Message.(type) {
+	case actor.SystemMessage, actor.AutoReceiveMessage, *actor.ReceiveTimeout, *Rejected, failure, *doorbell, *share:
 		return "", false
 	}
 	for _, keyOf := range p.cfg.guards {
-		if key, guarded = keyOf(p.ctx, message); guarded {
+		if key, guarded = keyOf(p.ctx, envelope); guarded {
 			break
 		}
 	}
@@ -134,7 +151,7 @@ func (p *plugin) keyOf(message any) (key string, guarded bool) {
 // guard takes a message that is guarded, and reports whether it was. The hold
 // that the message came with, if any, is shared.
 func (p *plugin) guard(envelope *actor.MessageEnvelope, shared *Hold) bool {
-	key, guarded := p.keyOf(envelope.Message)
+	key, guarded := p.keyOf(envelope)
 	if !guarded {
 		return false
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/actorlock/actorlock/internal/list"
+	"github.com/actorlock/actorlock/internal/plug"
 	"github.com/actorlock/actorlock/lockactor"
 )
 
@@ -52,24 +53,12 @@ func (h *Hold) Context() context.Context {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if h.ctx == nil {
-		ctx, cancel := context.WithCancel(lock)
-		h.ctx, h.cancel = shareContext{ctx, lock}, cancel
+		h.ctx, h.cancel = plug.WithCancel(lock)
 		if h.released.Load() {
-			cancel()
+			h.cancel()
 		}
 	}
 	return h.ctx
-}
-
-type shareContext struct {
-	context.Context
-	lock context.Context
-}
-
-// Err asks the lock's context first, because that one also looks at the clock.
-func (c shareContext) Err() error {
-	_ = c.lock.Err()
-	return c.Context.Err()
 }
 
 // Release gives up the share. It does nothing the second time.

@@ -6,14 +6,22 @@ package locking
 type inbox struct {
 	events  []event
 	ringing bool // a doorbell is sure to come
+
+	// Shares that went into a mailbox which may drop them, and how many ever did.
+	shares     []*share
+	sharesSent int
 }
 
 // An event runs on the actor's goroutine.
 type event interface{ deliver() }
 
-type doorbell struct{}
+type doorbell struct {
+	sharesSent int // before it
+}
 
-func (doorbell) IgnoreDeadLetterLogging() {}
+func (*doorbell) IgnoreDeadLetterLogging() {}
+
+var plainDoorbell = new(doorbell)
 
 func (p *plugin) post(e event) {
 	p.mu.Lock()
@@ -30,7 +38,7 @@ func (p *plugin) post(e event) {
 func (p *plugin) ringIfNeeded() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.inbox.events) > 0 && !p.stopped {
+	if len(p.inbox.events)+len(p.inbox.shares) > 0 && !p.stopped {
 		p.ring()
 	}
 }
@@ -42,30 +50,60 @@ func (p *plugin) ring() {
 	}
 	p.inbox.ringing = true
 	if p.direct {
-		p.process.SendUserMessage(p.self, doorbell{})
-		return
+		p.process.SendUserMessage(p.self, plainDoorbell)
+	} else {
+		go func() { p.process.SendUserMessage(p.self, &doorbell{p.rung()}) }()
 	}
-	go func() {
-		p.mu.Lock()
-		p.inbox.ringing = false
-		p.mu.Unlock()
-		p.process.SendUserMessage(p.self, doorbell{})
-	}()
+}
+
+// rung allows the next doorbell, and returns how many shares were sent before.
+func (p *plugin) rung() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.inbox.ringing = false
+	return p.inbox.sharesSent
 }
 
 // deliverNext delivers an event, if there is one.
-func (p *plugin) deliverNext(rang bool) {
+func (p *plugin) deliverNext() {
 	p.mu.Lock()
-	if rang && p.direct {
-		p.inbox.ringing = false
-	}
-	if len(p.inbox.events) == 0 {
+	events := p.inbox.events
+	if len(events) == 0 {
 		p.mu.Unlock()
 		return
 	}
-	e := p.inbox.events[0]
-	p.inbox.events[0] = nil
-	p.inbox.events = p.inbox.events[1:]
+	e := events[0]
+	events[0], p.inbox.events = nil, events[1:]
+	if len(events) == 1 {
+		p.inbox.events = events[:0] // keeps its room
+	}
 	p.mu.Unlock()
 	e.deliver()
+}
+
+// trackShare follows the sending of s.
+func (p *plugin) trackShare(s *share) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.direct && !p.stopped {
+		p.inbox.shares = append(p.inbox.shares, s)
+		p.inbox.sharesSent++
+		p.ring()
+	}
+}
+
+// collectShares turns the shares that bell has overtaken into events: the mailbox has dropped them.
+func (p *plugin) collectShares(bell *doorbell) {
+	if bell.sharesSent == 0 {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	in := &p.inbox
+	for len(in.shares) > in.sharesSent-bell.sharesSent {
+		if s := in.shares[0]; s.hold.undelivered != nil {
+			in.events = append(in.events, s)
+		}
+		in.shares[0], in.shares = nil, in.shares[1:]
+	}
 }

@@ -40,6 +40,9 @@ type undertaker struct {
 }
 
 func (u undertaker) InvokeUserMessage(message any) {
+	if message == plainDoorbell {
+		u.plugin.rung() // here, since other middleware may keep it from the plugin's
+	}
 	if !u.plugin.stopped { // only the actor writes it
 		u.MessageInvoker.InvokeUserMessage(message)
 		return
@@ -51,7 +54,7 @@ func (u undertaker) InvokeUserMessage(message any) {
 			u.plugin.reject(envelope, ErrStopped)
 		}
 	}()
-	if _, guarded := u.plugin.keyOf(envelope.Message); guarded {
+	if _, guarded := u.plugin.keyOf(envelope); guarded {
 		u.plugin.reject(envelope, ErrStopped)
 	}
 }

@@ -36,6 +36,10 @@ var (
 
 // Plugin installs the plugin on an actor. Give it once, with all of its options.
 // It panics if it is given twice or an option is invalid.
+//
+// Receiver middleware that is given after it sees what the handler sees, and runs
+// under the same hold. Middleware before it also sees the plugin's own messages,
+// which it must pass on.
 func Plugin(locks *lockactor.Locker, options ...Option) actor.PropsOption {
 	cfg := newConfig(options)
 	return func(props *actor.Props) {
@@ -61,13 +65,13 @@ type plugin struct {
 	direct bool
 
 	// These belong to the actor.
-	ctx         actor.Context
-	next        actor.ReceiverFunc
-	incarnation int
-	leaving     bool // it is stopping or restarting
-	requests    list.List[request]
-	backlog     backlog
-	current     *Hold // that the message being handled runs under
+	ctx       actor.Context
+	next      actor.ReceiverFunc
+	leaving   bool // it is stopping or restarting
+	requests  list.List[request]
+	suspended list.List[suspension]
+	backlog   backlog
+	current   *Hold // that the message being handled runs under
 
 	mu      sync.Mutex
 	holds   list.List[Hold]
@@ -116,10 +120,11 @@ func middleware(next actor.ReceiverFunc) actor.ReceiverFunc {
 func (p *plugin) receive(envelope *actor.MessageEnvelope) {
 	defer p.ringIfNeeded()
 	switch message := envelope.Message.(type) {
-	case doorbell:
-		p.deliverNext(true)
+	case *doorbell:
+		p.collectShares(message)
+		p.deliverNext()
 	case *share:
-		p.receiveShare(message)
+		message.deliver()
 
 	// Children may work under the actor's holds, so these last until the children are gone.
 	case *actor.Restarting, *actor.Stopping:
@@ -138,7 +143,7 @@ func (p *plugin) receive(envelope *actor.MessageEnvelope) {
 	default:
 		if p.guard(envelope, nil) {
 			// No user code has run, so a flood of guarded messages need not starve the backlog.
-			p.deliverNext(false)
+			p.deliverNext()
 		} else {
 			p.handle(envelope, nil)
 		}
@@ -152,12 +157,14 @@ func (p *plugin) handle(envelope *actor.MessageEnvelope, hold *Hold) {
 	p.next(p.ctx, envelope)
 }
 
-// leave cancels the incarnation's waits.
+// leave cancels the incarnation's waits and continuations.
 func (p *plugin) leave() {
 	p.leaving = true
-	p.incarnation++
 	for r := p.requests.First(); r != nil; r = p.requests.First() {
 		r.abandon()
+	}
+	for p.suspended.Len() > 0 {
+		p.reject(&p.suspended.Pop().envelope, ErrStopped)
 	}
 }
 

@@ -2,6 +2,7 @@ package locking
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -116,7 +117,7 @@ func (r *request) Ended(cause error) {
 	}
 }
 
-// ended returns why the lock must not be relied on, or nil.
+// ended returns why the request failed or its lock ended early, or nil.
 func (r *request) ended() error {
 	r.mu.Lock()
 	err := r.err
@@ -125,7 +126,10 @@ func (r *request) ended() error {
 		return err
 	}
 	// The process may have been paused past the lease, with Ended still to come.
-	return r.lock.Err()
+	if err = r.lock.Err(); errors.Is(err, lockactor.ErrNotHeld) {
+		return nil
+	}
+	return err
 }
 
 func (r *request) deliver() {

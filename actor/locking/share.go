@@ -56,6 +56,7 @@ func (h *Hold) send(ctx actor.Context, to *actor.PID, message any, sender *actor
 	}
 	// Straight to this process: by now the PID could name another actor.
 	receiver.process.SendUserMessage(to, s)
+	receiver.trackShare(s)
 	return nil
 }
 
@@ -82,8 +83,11 @@ func isLocal(system *actor.ActorSystem, pid *actor.PID) bool {
 	return pid.Address == system.Address() || pid.Address == "nonhost"
 }
 
-func (p *plugin) receiveShare(s *share) {
-	hold := &s.hold
+func (s *share) deliver() {
+	hold, p := &s.hold, s.hold.plugin
+	if hold.undelivered == nil {
+		return
+	}
 	hold.undelivered = nil
 	hold.use(func() {
 		err := hold.request.ended()

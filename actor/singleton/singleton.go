@@ -15,6 +15,7 @@ import (
 
 	"github.com/actorlock/actorlock/actor/locking"
 	"github.com/actorlock/actorlock/cluster"
+	"github.com/actorlock/actorlock/internal/plug"
 	"github.com/actorlock/actorlock/lockactor"
 )
 
@@ -88,7 +89,7 @@ func (c *candidate) Receive(ctx actor.Context) {
 }
 
 func (c *candidate) lead(ctx actor.Context, hold *locking.Hold) {
-	term, endTerm := context.WithCancel(hold.Context())
+	term, endTerm := plug.WithCancel(hold.Context())
 	c.hold, c.endTerm = hold, endTerm
 	c.child = ctx.Spawn(c.childProps(term, hold.Fence()))
 }
