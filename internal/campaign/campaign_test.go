@@ -28,19 +28,15 @@ func TestShortCampaign(t *testing.T) {
 	for _, topology := range redistest.Kinds {
 		campaigns.Go(func() {
 			t.Run(string(topology), func(t *testing.T) {
-				verdict, err := run(config{topology: topology, seed: seed, grants: 1000, pace: 40 * time.Millisecond})
+				verdict, err := run(config{topology: topology, seed: seed, pace: 40 * time.Millisecond})
 				if err != nil {
 					t.Fatal(err)
 				}
-				for _, name := range worker.Interfaces() {
-					if verdict.Grants[name] == 0 {
-						t.Errorf("seed %d: no lock was granted through %s", seed, name)
-					}
+				t.Logf("seed %d: %d faults, %d grants, %d leaders, %d lost holds, %d updates", seed,
+					sum(verdict.Faults), sum(verdict.Grants), verdict.Grants[worker.Singleton], verdict.Losses, verdict.Updates)
+				if verdict.Grants[worker.Singleton] == 0 || verdict.Losses == 0 || verdict.Updates == 0 {
+					t.Error("the campaign proves too little")
 				}
-				if verdict.Losses == 0 || verdict.Updates == 0 {
-					t.Errorf("seed %d: %d lost holds and %d updates prove too little", seed, verdict.Losses, verdict.Updates)
-				}
-				t.Logf("seed %d: %d faults, grants %v", seed, sum(verdict.Faults), verdict.Grants)
 			})
 		})
 	}

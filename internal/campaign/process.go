@@ -16,8 +16,8 @@ import (
 	"github.com/actorlock/actorlock/internal/redistest"
 )
 
-// A worker bounds each of its waits by Patience, and no order has more than five.
-const orderLimit = 6 * redistest.Patience
+// A worker bounds each of its waits by Patience, and no order has more than six.
+const orderLimit = 7 * redistest.Patience
 
 // A process is a running worker.
 type process struct {

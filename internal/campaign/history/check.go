@@ -110,9 +110,9 @@ func (h *History) checkProgress(v *Verdict) {
 	}
 	for _, expected := range h.general[Resume] {
 		if !slices.ContainsFunc(h.holds[expected.Key], func(got hold) bool {
-			return got.worker == expected.Worker && got.asked > calm[0].At && got.live > 0
+			return got.worker == expected.Worker && got.via == expected.Name && got.asked > calm[0].At && got.live > 0
 		}) {
-			v.violate(WorkResumes, "worker %d did not get %q after the faults", expected.Worker, expected.Key)
+			v.violate(WorkResumes, "worker %d did not get %q through %s after the faults", expected.Worker, expected.Key, expected.Name)
 		}
 	}
 }

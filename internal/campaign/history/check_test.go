@@ -59,7 +59,9 @@ func counted(value int64) events { return events{{Kind: Counted, At: 2000, Key: 
 
 func exits(worker int) events { return events{{Kind: Exit, Worker: worker}} }
 
-func resumes(worker int) events { return events{{Kind: Resume, Worker: worker, Key: key}} }
+func resumes(worker int) events {
+	return events{{Kind: Resume, Name: "Lock", Worker: worker, Key: key}}
+}
 
 var happyEnding = slices.Concat(events{{Kind: Calm, At: 1000}}, resumes(9), caller(91).holds(1000, 1010, 1020), exits(9))
 
@@ -143,6 +145,7 @@ func TestBadHistoriesAreCaught(t *testing.T) {
 		NamedErrors: {"a raw error": {a.asks(10), a.refused("EOF")}},
 		WorkResumes: {
 			"only before the calm": {a.holds(1, 10, 20), resumes(1)},
+			"another interface":    {{{Kind: Resume, Name: "Do", Worker: 9, Key: key}}},
 			"only a dead grant":    {a.asks(1030), a.gets(1001, 1040), resumes(1)},
 		},
 		NothingLeft: {

@@ -38,7 +38,7 @@ const (
 	Fault   Kind = "fault"   // Name began to strike Worker, or else a server
 	Wiped   Kind = "wiped"   // a server that had Worker's token in Key is about to lose its data
 	Calm    Kind = "calm"    // the faults are over
-	Resume  Kind = "resume"  // Worker is expected to get Key again
+	Resume  Kind = "resume"  // Worker is expected to get Key again, through the interface Name
 	Exit    Kind = "exit"    // Worker ended in good order
 	Left    Kind = "left"    // Name was left behind
 	Counted Kind = "counted" // the store ends with Value for Key

@@ -13,7 +13,8 @@ import (
 	"github.com/actorlock/actorlock/internal/campaign/history"
 )
 
-const singletonWay = "singleton"
+// Singleton is the one interface that a worker cannot be told to get a lock through.
+const Singleton = "singleton"
 
 // The staff are a worker's own actors.
 type staff struct{ clerk, assistant, candidate *actor.PID }
@@ -58,7 +59,7 @@ func (w *worker) hire() error {
 		c := w.newCall(longPlan(random), leaderKey)
 		return actor.PropsFromFunc(func(ctx actor.Context) {
 			if _, started := ctx.Message().(*actor.Started); started {
-				c.record(history.Event{Kind: history.Ask, Name: singletonWay, At: hired}) // it asked no earlier
+				c.record(history.Event{Kind: history.Ask, Name: Singleton, At: hired}) // it asked no earlier
 				c.granted(term)
 				c.complete(term)
 				ctx.Stop(ctx.Self())

@@ -18,6 +18,7 @@ type call struct {
 	keys   []string
 	plan
 	fence int64         // of the first key
+	live  bool          // it was granted, and Err was nil
 	over  chan struct{} // an actor signals here that it has finished with the call
 }
 
@@ -72,6 +73,7 @@ func (c *call) granted(held context.Context) {
 	e := observe(held, history.Grant)
 	c.recordFences(held, e)
 	c.fence, _ = lockactor.Fence(held, c.keys[0])
+	c.live = e.Live
 	c.worker.grants.Add(1)
 }
 

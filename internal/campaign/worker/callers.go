@@ -67,15 +67,6 @@ var (
 	})
 )
 
-// Interfaces names every way in which workers ask for locks.
-func Interfaces() []string {
-	names := []string{singletonWay}
-	for _, way := range allWays {
-		names = append(names, way.name)
-	}
-	return names
-}
-
 func (w *worker) start() error {
 	w.working, w.stop = context.WithCancel(context.Background())
 	if err := w.hire(); err != nil {
@@ -106,9 +97,12 @@ func (w *worker) keepCalling(random *rand.Rand, keys []string, ways []way, plan 
 			count = 2 + random.IntN(2)
 		}
 		random.Shuffle(len(keys), func(i, j int) { keys[i], keys[j] = keys[j], keys[i] })
-		w.newCall(plan(random), slices.Clone(keys[:count])...).through(way)
-		if random.IntN(burst) == 0 {
-			time.Sleep(between(random, 0, 1+2*burst*w.Pace))
+		c := w.newCall(plan(random), slices.Clone(keys[:count])...)
+		c.through(way)
+		if rest := between(random, 0, 1+2*burst*w.Pace); random.IntN(burst) == 0 {
+			time.Sleep(rest)
+		} else if !c.live { // a closed Locker refuses at once
+			time.Sleep(w.Pace)
 		}
 	}
 }

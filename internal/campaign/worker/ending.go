@@ -16,26 +16,30 @@ import (
 	"github.com/actorlock/actorlock/internal/redistest"
 )
 
-// resume asks for each contended key until it has had it live. The checker decides whether it did.
+// resume wants every contended key, and keys of its own through every interface.
+// The checker decides whether it got them.
 func (w *worker) resume() {
 	var probes sync.WaitGroup
-	for _, key := range ContendedKeys {
-		w.record(history.Event{Kind: history.Resume, Key: key})
+	insist := func(way way, keys ...string) {
+		w.record(history.Event{Kind: history.Resume, Name: way.name, Key: keys[0]})
 		probes.Go(func() {
-			Within(redistest.Patience, func() (live bool) {
-				w.newCall(plan{patience: redistest.Patience}, key).through(way{lock.name, false, func(ctx context.Context, c *call) {
-					hold, err := w.locks.Lock(ctx, key)
-					if err != nil {
-						c.refused(err)
-						return
-					}
-					c.granted(hold.Context())
-					live = hold.Err() == nil
-					c.finish(hold)
-				}})
-				return live
+			Within(redistest.Patience, func() bool {
+				c := w.newCall(plan{patience: redistest.Patience}, keys...)
+				c.through(way)
+				return c.live
 			})
 		})
+	}
+	for _, key := range ContendedKeys {
+		insist(lock, key)
+	}
+	for _, way := range allWays {
+		own := fmt.Sprint(way.name, "-", w.ID)
+		if way.several {
+			insist(way, own, own+"-too")
+		} else {
+			insist(way, own)
+		}
 	}
 	probes.Wait()
 	w.expectUnlockToFree()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/actorlock/actorlock/internal/campaign/history"
 	"github.com/actorlock/actorlock/internal/redistest"
 )
 
@@ -73,7 +74,7 @@ func resolving(nameFile string, dial dialer) dialer {
 
 // Within reports whether cond comes to hold before limit has passed.
 func Within(limit time.Duration, cond func() bool) bool {
-	for deadline := time.Now().Add(limit); !cond(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(limit); !cond(); time.Sleep(history.Nap) {
 		if time.Now().After(deadline) {
 			return false
 		}
