@@ -177,10 +177,7 @@ func TestCloseIsSafeAndLeavesNoGoroutine(t *testing.T) {
 			server := redistest.NewServer(t)
 			client := server.NewClient()
 			system, _ := redistest.NewSystem(t)
-			// The client stays open, and with it miniredis's side of its connections.
-			const miniredis = "github.com/alicebob/miniredis/v2/server.(*Server)."
-			ignored := []goleak.Option{goleak.IgnoreCurrent(),
-				goleak.IgnoreAnyFunction(miniredis + "servePeer"), goleak.IgnoreAnyFunction(miniredis + "servePeer.func1")}
+			before := goleak.IgnoreCurrent()
 
 			a := joinIn(t, system, server, client, shortLease)
 			new(ledger).contend(t, 50, a)
@@ -192,7 +189,10 @@ func TestCloseIsSafeAndLeavesNoGoroutine(t *testing.T) {
 
 			a.awaitNothingLeft()
 			a.awaitSubscribers(0)
-			goleak.VerifyNone(t, ignored...)
+			if !server.IsReal() {
+				must(t, client.Close()) // miniredis has goroutines of its own for each connection
+			}
+			goleak.VerifyNone(t, before)
 		})
 	}
 }

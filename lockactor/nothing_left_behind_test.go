@@ -158,10 +158,10 @@ func TestNothingLeftBehindInTheActorSystemsMetrics(t *testing.T) {
 
 // churn uses each of many names once while one lock is held, and checks that they leave no trace.
 func churn(p *process, names int) {
-	const callers, slack = 500, 1 << 20
+	const callers, waves, slack = 500, 4, 1 << 20
 	t := p.t
 	if !p.server.IsReal() {
-		names = 10_000 // miniredis runs scripts slowly
+		names = 2000 // miniredis runs scripts slowly, and itself remembers every name
 	}
 	use := func(kind string, names int) {
 		together(t, callers, func(caller int) error {
@@ -172,18 +172,35 @@ func churn(p *process, names int) {
 			}
 			return nil
 		})
+		redistest.Eventually(t, "only the held lock's actor and renewer are left", func() bool { return p.actors() <= 2 })
 	}
 	hold := p.lock(key)
 	use("warm-up:", 4*callers)
+	touchRegistry(p.system)
 	base := liveHeap()
-	use("name:", names)
+	for wave := range waves { // with pauses, or the same few actors would serve every name
+		use(strconv.Itoa(wave)+":", names/waves)
+	}
 
-	redistest.Eventually(t, "only the held lock's actor and renewer are left", func() bool { return p.actors() <= 2 })
 	wantSlice(t, "keys in Redis", p.redisKeys(), redisKey)
-	if grown := liveHeap() - base; grown > slack {
-		t.Errorf("%d names left %d bytes behind", names, grown)
+	grown := liveHeap() - base
+	t.Logf("%d names left %d bytes behind", names, grown)
+	if grown > slack {
+		t.Errorf("that is more than %d", slack)
 	}
 	must(t, hold.Unlock())
+}
+
+// touchRegistry has Proto.Actor's 32,768 maps of actors allocate their first slots now,
+// a few megabytes that any long-lived system reaches and then keeps.
+func touchRegistry(system *actor.ActorSystem) {
+	for _, maps := range system.ProcessRegistry.LocalPIDs.LocalPIDs {
+		for letter := range len(maps) { // consecutive letters hash to different maps
+			id := string(rune('@' + letter))
+			maps.Set(id, nil)
+			maps.Remove(id)
+		}
+	}
 }
 
 func TestNothingLeftBehindByAChainOfHolds(t *testing.T) {
