@@ -38,7 +38,11 @@ if releases > 0 then
     if found then ours[#ours + 1] = KEYS[step + 1] end
     reply[step + 2] = found and 1 or 0
   end
-  if #ours > 0 then call('DEL', unpack(ours)) end
+  if #ours > 0 then
+    call('DEL', unpack(ours))
+  else
+    call('ZREM', KEYS[QUEUES + 1], '') -- changes nothing, but fails on a replica, whose word does not count
+  end
   for step = 1, contended and releases or 0 do
     released(KEYS[step + 1], KEYS[QUEUES + step], string.sub(verbs, step, step), reply[step + 2] == 1, ARGV[PLACES + step])
   end

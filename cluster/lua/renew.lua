@@ -5,8 +5,15 @@
 -- ARGV  the TTL, then each lock's token
 -- Reply 1 for each lock that was extended, 0 for each that is gone or foreign
 
-local values, reply = redis.call('MGET', unpack(KEYS)), {}
+local values, reply, wrote = redis.call('MGET', unpack(KEYS)), {}, false
 for i = 1, #KEYS do
   reply[i] = values[i] == ARGV[i + 1] and redis.call('PEXPIRE', KEYS[i], ARGV[1]) or 0
+  wrote = wrote or reply[i] == 1
+end
+
+-- A replica may lack keys that the primary has, so find out with a write that changes nothing.
+if not wrote then
+  local probe = redis.pcall('ZREM', KEYS[1], ARGV[2])
+  if type(probe) == 'table' and string.find(probe.err, 'READONLY') then return probe end
 end
 return reply
