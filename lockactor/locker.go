@@ -71,7 +71,7 @@ func newLocker(system *actor.ActorSystem, options []Option, open func(cluster.Co
 	}
 	l := &Locker{rules: cfg.rules, logger: slog.New(containedHandler{system.Logger().Handler()})}
 	l.actors.init(l, system)
-	if l.telemetry, err = newTelemetry(cfg.meters, cfg.tracers); err != nil {
+	if l.telemetry, err = newTelemetry(cfg.meters, cfg.tracers, l.logger); err != nil {
 		return nil, fmt.Errorf("actorlock: %w", err)
 	}
 	cfg.store.Logger, cfg.store.Listener = l.logger, &l.actors

@@ -3,6 +3,7 @@ package lockactor
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync/atomic"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -34,6 +35,7 @@ var durationBuckets = metric.WithExplicitBucketBoundaries(
 
 // telemetry records metrics and spans. A nil one records nothing.
 type telemetry struct {
+	logger                          *slog.Logger
 	tracer                          trace.Tracer
 	waitTime, holdTime              metric.Float64Histogram
 	waiting, held                   metric.Int64UpDownCounter
@@ -43,7 +45,7 @@ type telemetry struct {
 	outcomes map[string][]metric.RecordOption
 }
 
-func newTelemetry(meters metric.MeterProvider, tracers trace.TracerProvider) (*telemetry, error) {
+func newTelemetry(meters metric.MeterProvider, tracers trace.TracerProvider, logger *slog.Logger) (*telemetry, error) {
 	switch {
 	case meters == nil && tracers == nil:
 		return nil, nil
@@ -52,7 +54,7 @@ func newTelemetry(meters metric.MeterProvider, tracers trace.TracerProvider) (*t
 	case tracers == nil:
 		tracers = tracenoop.NewTracerProvider()
 	}
-	t := &telemetry{tracer: tracers.Tracer(scopeName), outcomes: map[string][]metric.RecordOption{}}
+	t := &telemetry{logger: logger, tracer: tracers.Tracer(scopeName), outcomes: map[string][]metric.RecordOption{}}
 	for source, name := range sourceNames {
 		t.sources[source] = []metric.AddOption{metric.WithAttributes(attribute.String("source", name))}
 	}
@@ -72,20 +74,30 @@ func newTelemetry(meters metric.MeterProvider, tracers trace.TracerProvider) (*t
 	return t, errors.Join(errs[:]...)
 }
 
+// contain keeps a provider's panic from tearing through a lock actor in mid-step.
+func (t *telemetry) contain() {
+	if reason := recover(); reason != nil {
+		t.logger.Error("actorlock: a telemetry provider panicked", slog.Any("reason", reason))
+	}
+}
+
 func (t *telemetry) granted(source source) {
 	if t != nil {
+		defer t.contain()
 		t.grants.Add(context.Background(), 1, t.sources[source]...)
 	}
 }
 
 func (t *telemetry) renewalFailed() {
 	if t != nil {
+		defer t.contain()
 		t.renewalFailures.Add(context.Background(), 1)
 	}
 }
 
 func (t *telemetry) lost() {
 	if t != nil {
+		defer t.contain()
 		t.losses.Add(context.Background(), 1)
 	}
 }
@@ -120,6 +132,7 @@ func (o *observation) answered(err error) {
 	if o == nil {
 		return
 	}
+	defer o.contain()
 	ctx, outcome := context.Background(), outcomeOf(err)
 	o.waitTime.Record(ctx, o.lap(), o.outcomes[outcome]...)
 	o.waiting.Add(ctx, -1)
@@ -137,6 +150,7 @@ func (o *observation) answered(err error) {
 
 func (o *observation) released() {
 	if o != nil {
+		defer o.contain()
 		o.holdTime.Record(context.Background(), o.lap())
 		o.held.Add(context.Background(), -1)
 	}

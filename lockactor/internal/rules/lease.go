@@ -91,8 +91,8 @@ func (m *Machine) expire(now clock.Time) {
 
 func (m *Machine) lose(now clock.Time, cause error) {
 	m.dismiss(cause)
-	if m.closed {
-		m.lease = lease{} // Close frees no key before its holder does; Redis will
+	if m.closed && now >= m.lease.Deadline() {
+		m.lease = lease{} // Close frees no key before its holder does, and Redis is about to
 	} else {
 		m.dropLease(now)
 	}
