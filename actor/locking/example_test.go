@@ -66,9 +66,7 @@ func ExampleHold_HandOver() {
 	byItem := locking.Guard(func(order Order) string { return "stock:" + order.Item })
 	shop := system.Root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
 		if order, ok := ctx.Message().(Order); ok {
-			hold := locking.Keep(ctx)
-			defer hold.Release()
-			if err := hold.HandOver(ctx, packer, order); err != nil {
+			if err := locking.Current(ctx).HandOver(ctx, packer, order); err != nil {
 				ctx.Respond(err)
 			}
 		}

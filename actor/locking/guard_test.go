@@ -52,13 +52,16 @@ func TestGuardedMessagesKeepTheirOrderAndSender(t *testing.T) {
 	}
 }
 
-func TestGuardedMessageKeepsItsHeader(t *testing.T) {
+func TestGuardAndHandlerBothSeeTheHeader(t *testing.T) {
 	r := newRig(t)
-	p := r.spawn()
+	p := r.spawn(locking.GuardFunc(func(ctx actor.Context, _ any) (string, bool) {
+		return ctx.MessageHeader().Get("tenant"), ctx.Sender() != nil
+	}))
 	envelope := &actor.MessageEnvelope{Sender: p.pid, Message: job{key: "k", run: func(ctx actor.Context) {
-		ctx.Respond(ctx.MessageHeader().Get("trace"))
+		r.expectHeld("abc")
+		ctx.Respond(ctx.MessageHeader().Get("tenant"))
 	}}}
-	envelope.SetHeader("trace", "abc")
+	envelope.SetHeader("tenant", "abc")
 	p.send(envelope)
 	equal(r, "header", next[string](p), "abc")
 }
@@ -226,6 +229,13 @@ func TestKeptLockOutlastsTheHandler(t *testing.T) {
 	r.expectHeld("k")
 	hold.Release()
 	r.awaitFree("k")
+}
+
+func TestCurrentHoldEndsWithTheHandler(t *testing.T) {
+	r := newRig(t)
+	p := r.spawn()
+	p.tell(p, job{key: "k", run: func(ctx actor.Context) { ctx.Respond(locking.Current(ctx).Keys()[0]) }})
+	r.awaitFree(next[string](p))
 }
 
 func TestFirstMatchingGuardCounts(t *testing.T) {

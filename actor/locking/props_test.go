@@ -102,6 +102,22 @@ func TestMiddlewareSeesAGuardedMessageOnceOnItsSideOfTheLock(t *testing.T) {
 	equal(r, "second", redistest.Receive(r, "a sighting", sightings), "after held=true")
 }
 
+func TestMiddlewareThatPanicsOnThePluginsMessageWedgesNothing(t *testing.T) {
+	r := newRig(t)
+	var armed atomic.Bool
+	p := r.spawnWith(watch(func(ctx actor.Context, _ any) {
+		if armed.Swap(false) {
+			crash(ctx)
+		}
+	}), locking.Plugin(r.locks))
+	p.do(func(ctx actor.Context) {
+		armed.Store(true)
+		locking.Acquire(ctx, "k", step(r.forbidden))
+	})
+	redistest.Receive(r, "the restart", p.started)
+	p.hold("k")
+}
+
 func TestFullBoundedMailboxHoldsUpNoLockActor(t *testing.T) {
 	r := newRig(t)
 	p, other := r.spawnWith(locking.Plugin(r.locks), actor.WithMailbox(actor.Bounded(2))), r.spawn()
@@ -165,7 +181,11 @@ func (r *rig) dropWhileBusy(cause func(*puppet)) *puppet {
 func TestDroppingMailboxLosesNoAnswer(t *testing.T) {
 	r := newRig(t)
 	free := r.occupy("awaited")
-	next[granted](r.dropWhileBusy(func(*puppet) { free() }))
+	p := r.dropWhileBusy(func(*puppet) {
+		free()
+		r.awaitOwner("awaited")
+	})
+	next[granted](p)
 }
 
 func TestDroppingMailboxLeaksNoShare(t *testing.T) {

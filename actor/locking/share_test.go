@@ -78,7 +78,7 @@ func TestLastActorOfAChainRespondsToTheFirstSender(t *testing.T) {
 	r := newRig(t)
 	client, first, second, third := r.spawn(), r.spawn(), r.spawn(), r.spawn()
 	passOn := func(to *puppet, message step) step {
-		return func(ctx actor.Context) { r.is(locking.Keep(ctx).HandOver(ctx, to.pid, message), nil) }
+		return func(ctx actor.Context) { r.is(locking.Current(ctx).HandOver(ctx, to.pid, message), nil) }
 	}
 	client.tell(first, job{key: "k", run: passOn(second, passOn(third, func(ctx actor.Context) {
 		r.expectHeld("k")

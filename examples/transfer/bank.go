@@ -86,9 +86,7 @@ func (b *bank) adjust(ctx actor.Context, t *transfer, account string, by int, ne
 		}
 	}
 	t.balances[account] = balance + by
-	hold := locking.Keep(ctx)
-	defer hold.Release()
-	return hold.HandOver(ctx, next, t)
+	return locking.Current(ctx).HandOver(ctx, next, t)
 }
 
 // commit writes both balances in one step, if the transfer is in order.

@@ -14,9 +14,9 @@ func Answer[T any](ctx context.Context, future *actor.Future) (answer T, err err
 	select {
 	case <-ctx.Done():
 		return answer, context.Cause(ctx)
-	case <-completed:
+	case err = <-completed:
 	}
-	response, err := future.Result()
+	response, _ := future.Result()
 	switch response := response.(type) {
 	case nil:
 		return answer, err
