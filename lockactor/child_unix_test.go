@@ -94,7 +94,7 @@ func TestNobodyStarvesBehindAKilledProcess(t *testing.T) {
 	hold, doomed := a.lock(key), startChild(t, a.server)
 	doomed.says("waiting")
 	a.awaitProcesses(1)
-	wantEqual(t, "the first waiter", a.inspect(key).Waiting[0].PID, doomed.cmd.Process.Pid)
+	wantEqual(t, "the first waiter", a.inspect().Waiting[0].PID, doomed.cmd.Process.Pid)
 	survivor := a.peer().ask(t.Context(), key)
 	a.awaitProcesses(2)
 

@@ -45,11 +45,11 @@ func TestCloseIsSafeAsItStopsRenewingAndOutwaitsTheLease(t *testing.T) {
 	t.Parallel()
 	a := start(t, shortLease)
 	renewals := a.link.Record(renewal)
-	hold := a.lock(key)
+	began, hold := time.Now(), a.lock(key)
 	redistest.Eventually(t, "the hold is renewed", func() bool { return len(renewals.Commands()) > 0 })
 	must(t, a.closeInBackground()())
-	if left := a.admin.PTTL(t.Context(), redisKey).Val(); left > shortTTL/10 {
-		t.Fatalf("Close returned with %v of the lease left", left)
+	if took := time.Since(began); took < shortTTL*9/10 {
+		t.Fatalf("Close returned %v into a lease of %v", took, shortTTL)
 	}
 	wantError(t, hold.Unlock(), lockactor.ErrLost)
 	a.awaitNothingLeft()
@@ -177,6 +177,7 @@ func TestCloseIsSafeAndLeavesNoGoroutine(t *testing.T) {
 			server := redistest.NewServer(t)
 			client := server.NewClient()
 			system, _ := redistest.NewSystem(t)
+			must(t, server.Admin().Ping(t.Context()).Err()) // so that its connection is not new
 			before := goleak.IgnoreCurrent()
 
 			a := joinIn(t, system, server, client, shortLease)

@@ -85,7 +85,7 @@ func TestInspectShowsTheHolderAndTheWaiters(t *testing.T) {
 		return lockactor.Process{Host: host, PID: os.Getpid(), Label: label}
 	}
 	a := start(t, lockactor.WithLabel("billing v2"))
-	wantEqual(t, "locked", a.inspect(key).Locked, false)
+	wantEqual(t, "locked", a.inspect().Locked, false)
 
 	began := time.Now().Truncate(time.Millisecond)
 	a.lock(key)
@@ -93,7 +93,7 @@ func TestInspectShowsTheHolderAndTheWaiters(t *testing.T) {
 		a.peer(lockactor.WithLabel(label)).ask(t.Context(), key)
 		a.awaitProcesses(i + 1)
 	}
-	info := a.peer().inspect(key)
+	info := a.peer().inspect()
 	wantEqual(t, "the holder", info.Holder, labelled("billing v2"))
 	wantSlice(t, "the waiters", info.Waiting, labelled("first"), labelled(""), labelled("third"))
 	if info.Key != key || !info.Locked || info.Foreign || info.Since.Before(began) || info.Since.After(time.Now()) ||
@@ -107,7 +107,7 @@ func TestInspectShowsAForeignHolderAsSuch(t *testing.T) {
 	a := start(t)
 	for _, command := range [][]any{{"set", redisKey, "theirs"}, {"set", redisKey, ""}, {"set", redisKey, "al1 not our token"}, {"hset", redisKey, "holder", 1}} {
 		must(t, a.admin.Do(t.Context(), command...).Err())
-		if info := a.inspect(key); !info.Locked || !info.Foreign || info.Holder != (lockactor.Process{}) || info.LeaseLeft >= 0 {
+		if info := a.inspect(); !info.Locked || !info.Foreign || info.Holder != (lockactor.Process{}) || info.LeaseLeft >= 0 {
 			t.Fatalf("after %v, Inspect returned %+v", command, info)
 		}
 		must(t, a.admin.Del(t.Context(), redisKey).Err())
@@ -122,7 +122,7 @@ func TestBreakTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 	a.awaitProcesses(1)
 	a.awaitSubscribers(2)
 
-	must(t, operator.Break(t.Context(), operator.inspect(key)))
+	must(t, operator.Break(t.Context(), operator.inspect()))
 	wantLost(t, hold)
 	next := waiter.granted()
 	wantRising(t, hold.Fence(), next.Fence())
@@ -133,9 +133,9 @@ func TestBreakTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 func TestBreakSparesAnyHoldButTheInspectedOne(t *testing.T) {
 	t.Parallel()
 	a, ctx := start(t), t.Context()
-	free := a.inspect(key)
+	free := a.inspect()
 	first := a.lock(key)
-	inspected := a.inspect(key)
+	inspected := a.inspect()
 	must(t, first.Unlock())
 	wantOnly(t, a.Break(ctx, inspected), lockactor.ErrNotHeld)
 
@@ -150,11 +150,11 @@ func TestBreakFreesAForeignLockButLeavesDataAlone(t *testing.T) {
 	t.Parallel()
 	a, ctx := start(t), t.Context()
 	must(t, a.admin.Set(ctx, redisKey, "theirs", 0).Err())
-	must(t, a.Break(ctx, a.inspect(key)))
+	must(t, a.Break(ctx, a.inspect()))
 	must(t, a.lock(key).Unlock())
 
 	must(t, a.admin.HSet(ctx, redisKey, "field", "data").Err())
-	wantMention(t, a.Break(ctx, a.inspect(key)), "not a string")
+	wantMention(t, a.Break(ctx, a.inspect()), "not a string")
 	wantEqual(t, "the field", a.admin.HGet(ctx, redisKey, "field").Val(), "data")
 }
 

@@ -72,7 +72,7 @@ func TestLostLateOrRepeatedAcquisitionResetsItsOwnExpiry(t *testing.T) {
 	hold := a.lock(key)
 	must(t, a.admin.Expire(ctx, redisKey, time.Minute).Err())
 	must(t, acquisitions.Commands()[0].Replay(ctx, a.admin).Err())
-	if left := a.inspect(key).LeaseLeft; left <= time.Minute {
+	if left := a.inspect().LeaseLeft; left <= time.Minute {
 		t.Fatalf("%v are left of the lease, want about an hour", left)
 	}
 	must(t, hold.Unlock())

@@ -134,8 +134,8 @@ func TestWithTTLRenewsEveryThirdOfIt(t *testing.T) {
 	const ttl = 3 * time.Second
 	a := start(t, lockactor.WithTTL(ttl))
 	began, hold := time.Now(), a.lock(key)
-	redistest.Eventually(t, "the lease runs down", func() bool { return a.inspect(key).LeaseLeft < ttl*5/6 })
-	redistest.Eventually(t, "the lease is renewed", func() bool { return a.inspect(key).LeaseLeft > ttl*5/6 })
+	redistest.Eventually(t, "the lease runs down", func() bool { return a.inspect().LeaseLeft < ttl*5/6 })
+	redistest.Eventually(t, "the lease is renewed", func() bool { return a.inspect().LeaseLeft > ttl*5/6 })
 	if took := time.Since(began); took < ttl/4 {
 		t.Fatalf("the first renewal came after %v", took)
 	}

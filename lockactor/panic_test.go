@@ -77,7 +77,7 @@ func TestFailuresHaveNamesAndAMetersPanicTouchesNoOtherKey(t *testing.T) {
 			hold, waiter := a.lock(key), a.queue(a.t.Context(), key)
 			a.awaitSubscribers(1)
 			arm()
-			must(a.t, a.Break(a.t.Context(), a.inspect(key)))
+			must(a.t, a.Break(a.t.Context(), a.inspect()))
 			wantLost(a.t, hold)
 			waiter.settle()
 		},
@@ -118,7 +118,7 @@ func TestFailuresHaveNamesAndALogHandlersPanicTouchesNoOtherKey(t *testing.T) {
 	wantOtherKeySpared(a, func() {
 		hold, waiter := a.lock(key), a.queue(t.Context(), key)
 		a.awaitSubscribers(1)
-		must(t, a.Break(t.Context(), a.inspect(key)))
+		must(t, a.Break(t.Context(), a.inspect()))
 		wantLost(t, hold)
 		waiter.settle()
 		wantError(t, hold.Unlock(), lockactor.ErrLost)

@@ -177,7 +177,8 @@ func (p *process) state(key string) lockactor.KeyState {
 	return lockactor.KeyState{}
 }
 
-func (p *process) inspect(key string) lockactor.Info {
+// inspect asks about the usual key.
+func (p *process) inspect() lockactor.Info {
 	p.t.Helper()
 	info, err := p.Inspect(p.t.Context(), key)
 	must(p.t, err)
@@ -212,7 +213,7 @@ func (p *process) awaitCallers(key string, n int) {
 // awaitProcesses waits until n processes are in the queue that Redis keeps for the usual key.
 func (p *process) awaitProcesses(n int) {
 	p.t.Helper()
-	redistest.Eventually(p.t, "the processes wait", func() bool { return len(p.inspect(key).Waiting) == n })
+	redistest.Eventually(p.t, "the processes wait", func() bool { return len(p.inspect().Waiting) == n })
 }
 
 func (p *process) awaitSubscribers(n int) {

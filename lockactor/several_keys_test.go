@@ -54,11 +54,20 @@ func TestSeveralKeysAreAllTakenOrNone(t *testing.T) {
 	wantSlice(t, "locked keys", a.lockedKeys(), "a", key, "z")
 }
 
+func TestSeveralKeysKeepNoLaterKeyWhileTheyWait(t *testing.T) {
+	t.Parallel()
+	a := start(t)
+	b := a.peer()
+	obstacle, waiter := b.lock(key), a.ask(t.Context(), "z", key)
+	a.awaitProcesses(1)
+	must(t, b.lockUnder(obstacle.Context(), "z").Unlock())
+	wantServedInOrder(t, obstacle, waiter)
+}
+
 func TestSeveralKeysNeverDeadlock(t *testing.T) {
 	a := start(t)
 	processes, ctx := []*process{a, a.peer(), a.peer()}, timeout(t, 2*redistest.Patience)
-	var balances [4]atomic.Int64
-	var expected [4]atomic.Int64
+	var balances, expected [4]atomic.Int64
 	together(t, 12, func(i int) (err error) {
 		random := rand.New(rand.NewPCG(uint64(i), 0))
 		for n := 0; n < 20 && err == nil; n++ {
