@@ -140,14 +140,16 @@ func TestFailuresHaveNamesWhenRedisIsOutOfMemory(t *testing.T) {
 	err := a.try(ctx, key)
 	wantOnly(t, err, lockactor.ErrUnavailable)
 	wantMention(t, err, "OOM")
-	waiter := a.queue(ctx, key)
+	// Redis lets a script go on once it has written, so a retry that follows a release may get in early.
+	waiter := a.ask(ctx, key)
 	wantKept(t, hold, shortTTL)
 	must(t, hold.Unlock())
 	wantEqual(t, "the value", a.value("held"), "")
-	waiter.stillWaits()
 
 	must(t, a.admin.ConfigSet(ctx, "maxmemory", "0").Err())
-	must(t, waiter.granted().Unlock())
+	next := waiter.granted()
+	wantError(t, a.peer().try(ctx, key), lockactor.ErrBusy)
+	must(t, next.Unlock())
 }
 
 func TestFailuresHaveNamesAndSpareTheOtherKeysOfABatch(t *testing.T) {
