@@ -62,13 +62,14 @@ func says(err error, codes ...string) bool {
 	})
 }
 
-// neverRan reports whether err proves that the script did not start.
+// neverRan reports whether err proves that the script changed nothing. Redis
+// refuses for lack of memory only before the first write.
 func neverRan(err error) bool {
 	if op, ok := errors.AsType[*net.OpError](err); ok {
 		return op.Op == "dial"
 	}
 	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
-	return badCertificate || errors.Is(err, redis.ErrClosed) || redis.IsAuthError(err) || serverWide(err) || says(err, "TRYAGAIN") ||
+	return badCertificate || errors.Is(err, redis.ErrClosed) || redis.IsAuthError(err) || serverWide(err) || says(err, "TRYAGAIN", "OOM") ||
 		(redis.IsPermissionError(err) && !strings.Contains(err.Error(), "script"))
 }
 

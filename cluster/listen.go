@@ -35,7 +35,7 @@ func (n *node) listen() {
 			return
 		}
 		if connected && n.open.Err() == nil {
-			delay, again = minResubscribeDelay, true
+			delay = minResubscribeDelay
 			n.deployment.refresh()
 			n.store.cfg.Listener.Interrupted()
 		}
@@ -43,7 +43,7 @@ func (n *node) listen() {
 		case <-time.After(delay):
 		case <-n.open.Done():
 		}
-		delay = min(2*delay, maxResubscribeDelay)
+		delay, again = min(2*delay, maxResubscribeDelay), true
 	}
 }
 

@@ -140,9 +140,9 @@ func TestFailuresHaveNamesWhenRedisIsOutOfMemory(t *testing.T) {
 	err := a.try(ctx, key)
 	wantOnly(t, err, lockactor.ErrUnavailable)
 	wantMention(t, err, "OOM")
-	// Redis lets a script go on once it has written, so a retry that follows a release may get in early.
 	waiter := a.ask(ctx, key)
 	wantKept(t, hold, shortTTL)
+	waiter.stillWaits()
 	must(t, hold.Unlock())
 	wantEqual(t, "the value", a.value("held"), "")
 
