@@ -72,6 +72,22 @@ func (p *process) freeze(d time.Duration) error {
 	return errors.Join(err, p.cmd.Process.Signal(syscall.SIGCONT))
 }
 
+// keepThawing wakes a worker that freezes itself, whenever that happens, until stop is called.
+func (p *process) keepThawing(every time.Duration) (stop func()) {
+	done := make(chan struct{})
+	go func() {
+		for ticks := time.Tick(every); ; {
+			select {
+			case <-ticks:
+				_ = p.cmd.Process.Signal(syscall.SIGCONT) // its order fails if it is gone
+			case <-done:
+				return
+			}
+		}
+	}()
+	return func() { close(done) }
+}
+
 // kill fails if the worker had crashed by itself.
 func (p *process) kill() error {
 	if p.cmd.ProcessState != nil {

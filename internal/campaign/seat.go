@@ -33,7 +33,7 @@ const (
 
 // A pause is the classic way to break a lease, so it comes more often.
 func workerFaults() []worker.Action {
-	return append(slices.Sorted(maps.Keys(worker.LinkFaults)), kill, closed, freeze, freeze, freeze)
+	return append(slices.Sorted(maps.Keys(worker.LinkFaults)), kill, closed, freeze, freeze, worker.Faint)
 }
 
 func (s *seat) fill() (err error) {
@@ -90,6 +90,9 @@ func (s *seat) strike(order worker.Order) (struck bool, err error) {
 	switch order.Action {
 	case freeze:
 		return true, s.freeze(order.For)
+	case worker.Faint:
+		defer s.keepThawing(worker.TTL + order.For/2)()
+		return s.tell(order)
 	case kill:
 		err = s.kill()
 	case closed:

@@ -14,6 +14,7 @@ const (
 	OneOwner     Rule = "one owner"
 	ToldFirst    Rule = "told first"
 	FencesRise   Rule = "fences rise"
+	TurnsEnd     Rule = "hand-offs end with the turn"
 	SameOwner    Rule = "re-entry keeps the fence"
 	NoLostUpdate Rule = "no lost update"
 	OneAnswer    Rule = "one answer"

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 )
 
 const (
@@ -88,6 +89,8 @@ func TestGoodHistoriesPass(t *testing.T) {
 		"a paused holder ends late":  {a.holds(1, 10, 20), b.holds(2, 30, 40), a.did(Event{Kind: Probe, At: 50})},
 		"an overtaken grant is dead": {a.asks(10), b.holds(2, 20, 30), a.gets(1, 40)},
 		"a thawed holder naps once":  {a.holds(1, 10, 20), b.holds(2, 30, 40), a.naps(500, 1)},
+		"a long hold, then Redis":    {a.holds(1001, 1030, time.Second), a2.holds(5000, time.Second+1, time.Second+2)},
+		"a hand-off seen late":       {a.holds(1001, 1030, 1040), a2.holds(1002, time.Second+1, time.Second+2)},
 		"a killed waiter":            {a.asks(10)},
 		"a named refusal":            {a.asks(10), a.refused(Busy), exits(1)},
 		"one grant of two keys":      {a.holds(1, 10, 20), a.did(Event{Kind: Grant, At: 10, Key: "other", Fence: 1}), exits(1)},
@@ -129,6 +132,7 @@ func TestBadHistoriesAreCaught(t *testing.T) {
 			"it is too large for Lua":    {a.holds(1<<53, 1030, 1040)},
 			"it is missing from context": {a.holds(0, 10, 20)},
 		},
+		TurnsEnd:  {"a late hand-off": {a.holds(1001, 1030, time.Second), a2.holds(1002, time.Second+1, time.Second+2)}},
 		SameOwner: {"a new fence": {a.holds(1, 10, 20), a.did(Event{Kind: Reenter, Key: key, Fence: 2})}},
 		NoLostUpdate: {
 			"two write the same":      {a.holds(1, 10, 20), b.holds(2, 30, 40), b.writes(1, 35), a.writes(1, 50), counted(1)},

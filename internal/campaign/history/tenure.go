@@ -13,6 +13,9 @@ const Nap = 10 * time.Millisecond
 // is counted in its own naps: a pause of any length is one.
 const maxLateNaps = 10
 
+// longestTurn is how long a process may hand a lock on without asking Redis, on the slowest link.
+const longestTurn = 50 * time.Millisecond
+
 // tenures checks the holds of one key against each other.
 type tenures struct {
 	*Verdict
@@ -26,7 +29,10 @@ func (t tenures) check() {
 	slices.SortFunc(t.holds, func(a, b hold) int { return cmp.Compare(a.granted, b.granted) })
 	t.checkOverlaps()
 	t.checkFencesRise()
-	t.checkFencesDiffer()
+
+	byFence := slices.SortedFunc(slices.Values(t.holds), func(a, b hold) int { return cmp.Compare(a.fence, b.fence) })
+	t.checkFencesDiffer(byFence)
+	t.checkTurns(byFence)
 }
 
 // excusedUntil returns how long older may go on beside newer, or 0 if not at all.
@@ -104,14 +110,28 @@ func (t tenures) checkFencesRise() {
 	}
 }
 
-func (t tenures) checkFencesDiffer() {
-	byFence := slices.SortedFunc(slices.Values(t.holds), func(a, b hold) int { return cmp.Compare(a.fence, b.fence) })
+func (t tenures) checkFencesDiffer(byFence []hold) {
 	for i, h := range byFence {
 		if h.fence <= 0 || h.fence >= 1<<53 {
 			t.violate(FencesRise, "%q: %v is out of range", t.key, h)
 		}
 		if i > 0 && h.fence == byFence[i-1].fence {
 			t.violate(FencesRise, "%q: %v repeats %v", t.key, h, byFence[i-1])
+		}
+	}
+}
+
+// checkTurns knows a hand-off by its fence, which is one above the last, while
+// those from Redis follow its clock. The turn began before its first grant, and
+// a hand-off came after the last holder was live, so no pause makes one look late.
+func (t tenures) checkTurns(byFence []hold) {
+	first := byFence[0]
+	for i, h := range byFence[1:] {
+		switch last := byFence[i]; {
+		case h.worker != last.worker || h.fence != last.fence+1:
+			first = h
+		case last.live-first.granted > longestTurn:
+			t.violate(TurnsEnd, "%q: %v was handed on over %v after %v", t.key, h, last.live-first.granted, first)
 		}
 	}
 }

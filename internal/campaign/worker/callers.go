@@ -83,8 +83,8 @@ func (w *worker) start() error {
 	for _, key := range hotKeys {
 		add(callersPerHotKey, []string{key}, oneKeyWays, briefPlan)
 	}
-	for _, key := range slowKeys {
-		add(1, []string{key}, goroutineWays, longPlan)
+	for i, key := range slowKeys {
+		add(1+i%2, []string{key}, goroutineWays, longPlan)
 	}
 	add(coolCallers, coolKeys, allWays, briefPlan)
 	return nil
@@ -125,6 +125,7 @@ func (c *call) hold(hold *lockactor.Hold, err error) {
 
 func (c *call) finish(hold *lockactor.Hold) {
 	c.perform(hold.Context())
+	c.worker.faintIfTold()
 	at := history.Now()
 	c.unlocked(at, hold.Unlock())
 }

@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -52,10 +53,11 @@ type Action string
 
 // Actions that are no fault of the link.
 const (
-	Report Action = "report" // only reply
-	Resume Action = "resume" // get every contended key, while the work goes on
-	Finish Action = "finish" // stop the callers, then close the Locker and exit
-	Close  Action = "close"  // close the Locker under its callers, and exit
+	Report Action = "report"                  // only reply
+	Resume Action = "resume"                  // get every contended key, while the work goes on
+	Finish Action = "finish"                  // stop the callers, then close the Locker and exit
+	Faint  Action = "holder frozen at Unlock" // stop until SIGCONT, in the instant before some Unlock
+	Close  Action = "close"                   // close the Locker under its callers, and exit
 )
 
 // An Order tells a worker what to do. It replies when that is over.
@@ -85,13 +87,15 @@ type worker struct {
 	callers sync.WaitGroup
 	calls   atomic.Int64
 	grants  atomic.Int64
+
+	fainter, woke chan struct{}
 }
 
 // Main is the whole life of a worker process. It also ends when its standard input does.
 func Main() {
 	orders := json.NewDecoder(os.Stdin)
 	err := redistest.Run(func(t redistest.T) {
-		w := new(worker)
+		w := &worker{fainter: make(chan struct{}), woke: make(chan struct{}, 1)}
 		err := orders.Decode(&w.Spec)
 		if err == nil {
 			err = w.connect(t)
@@ -152,12 +156,36 @@ func (w *worker) serve(orders *json.Decoder) error {
 			w.shutDown(order.Action, bystanders)
 		case order.Action == Resume:
 			w.resume()
+		case order.Action == Faint:
+			struck = w.faint()
 		case order.Action != Report:
 			struck = LinkFaults[order.Action](w.link, order)
 		}
 		if err := replies.Encode(Reply{Struck: struck, Grants: w.grants.Swap(0)}); err != nil || last {
 			return err
 		}
+	}
+}
+
+func (w *worker) faint() (struck bool) {
+	select {
+	case w.fainter <- struct{}{}:
+		<-w.woke
+		return true
+	case <-time.After(TTL):
+		return false
+	}
+}
+
+// faintIfTold makes the caller's Unlock race with the lock's own timers, once the process wakes.
+func (w *worker) faintIfTold() {
+	select {
+	case <-w.fainter:
+		if err := syscall.Kill(os.Getpid(), syscall.SIGSTOP); err != nil {
+			panic(err)
+		}
+		w.woke <- struct{}{}
+	default:
 	}
 }
 
