@@ -93,9 +93,9 @@ func TestLaneFliesBesideLateFlightsUpToItsLimit(t *testing.T) {
 		want := []int{1}
 		for _, wait := range []time.Duration{firstPatience, 4 * firstPatience} {
 			r.send(2)
-			time.Sleep(wait - 1)
+			time.Sleep(wait - time.Nanosecond)
 			r.wantFlights(t, want...)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			want = append(want, 2)
 			r.wantFlights(t, want...)
 		}

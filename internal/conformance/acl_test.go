@@ -82,8 +82,7 @@ func TestLeastACLHasNoSpareCommand(t *testing.T) {
 func useEverything(a, b *process) {
 	ctx, cancel := context.WithTimeout(background, 50*time.Millisecond)
 	defer cancel()
-	for range a.Keys(ctx) {
-	}
+	a.Keys(ctx)(func(string, error) bool { return true })
 	_ = a.Do(ctx, "k", func(context.Context) error {
 		return b.Do(ctx, "k", func(context.Context) error { return nil })
 	})

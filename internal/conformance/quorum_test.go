@@ -39,6 +39,9 @@ func TestQuorumDoesNotWaitForAMinority(t *testing.T) {
 			a.visit("k")
 
 			strike(servers[0], link)
+			// go-redis's Close waits for a handshake that is under way, so end those first.
+			defer link.Reset()
+			defer servers[0].Kill()
 			s.contend("k", 3, 10, a, b)
 			s.wantKept(shortTTL*5/4, hold)
 			s.wantError(a.try("held"), lockactor.ErrBusy)
