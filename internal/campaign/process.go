@@ -75,17 +75,21 @@ func (p *process) freeze(d time.Duration) error {
 // keepThawing wakes a worker that freezes itself, whenever that happens, until stop is called.
 func (p *process) keepThawing(every time.Duration) (stop func()) {
 	done := make(chan struct{})
+	thaw := func() { _ = p.cmd.Process.Signal(syscall.SIGCONT) } // its order fails if it is gone
 	go func() {
 		for ticks := time.Tick(every); ; {
 			select {
 			case <-ticks:
-				_ = p.cmd.Process.Signal(syscall.SIGCONT) // its order fails if it is gone
+				thaw()
 			case <-done:
 				return
 			}
 		}
 	}()
-	return func() { close(done) }
+	return func() {
+		close(done)
+		thaw() // it can reply before its SIGSTOP has taken effect
+	}
 }
 
 // kill fails if the worker had crashed by itself.

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A holder that only watches Done wakes every Nap to record that it is still open.
+// Nap is how often a holder wakes to record that it is live, or that Done is still open.
 const Nap = 10 * time.Millisecond
 
 // No timer fires in a process that is frozen or starved, so a holder's lateness

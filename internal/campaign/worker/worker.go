@@ -181,8 +181,12 @@ func (w *worker) faint() (struck bool) {
 func (w *worker) faintIfTold() {
 	select {
 	case <-w.fainter:
+		began := history.Now()
 		if err := syscall.Kill(os.Getpid(), syscall.SIGSTOP); err != nil {
 			panic(err)
+		}
+		for history.Now()-began < TTL/10 { // the signal may stop another thread first
+			continue
 		}
 		w.woke <- struct{}{}
 	default:
