@@ -27,7 +27,8 @@ type config struct {
 	duration time.Duration
 	faults   int64
 	grants   int64
-	pace     time.Duration
+	pace     time.Duration // a caller's mean rest between calls
+	lull     time.Duration // a worker's mean rest between faults
 }
 
 // overtime is how long past its duration a campaign may take to reach its figures.

@@ -33,6 +33,7 @@ func main() {
 	flag.Int64Var(&cfg.faults, "faults", 200, "the least number of faults, on each topology")
 	flag.Int64Var(&cfg.grants, "grants", 200_000, "the least number of grants, on each topology")
 	flag.DurationVar(&cfg.pace, "pace", time.Millisecond, "a caller's mean rest between calls")
+	flag.DurationVar(&cfg.lull, "lull", 3*worker.TTL/2, "a worker's mean rest between faults")
 	only := flag.String("topology", "", fmt.Sprintf("one of %v (default all)", redistest.Kinds))
 	saved := flag.String("check", "", "only check the history in this `directory`")
 	flag.Parse()

@@ -72,7 +72,7 @@ func (s *seat) torment(storm context.Context) error {
 			if round > 0 && storm.Err() != nil {
 				return nil
 			}
-			time.Sleep(upTo(s.random, worker.TTL))
+			time.Sleep(upTo(s.random, 2*s.campaign.lull))
 			order := worker.Order{Action: action, For: upTo(s.random, 2*worker.TTL), Key: pick(s.random, worker.ContendedKeys)}
 			fault := history.Event{Kind: history.Fault, At: history.Now(), Name: string(action), Worker: s.id}
 			struck, err := s.strike(order)
@@ -114,5 +114,5 @@ func shuffled[T any](random *rand.Rand, deck []T) []T {
 func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
 
 func upTo(random *rand.Rand, limit time.Duration) time.Duration {
-	return time.Duration(random.Int64N(int64(limit)))
+	return time.Duration(random.Int64N(int64(max(limit, 0)) + 1))
 }
