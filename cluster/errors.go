@@ -22,9 +22,9 @@ type refusal struct{ error }
 
 func (r refusal) Unwrap() error { return r.error }
 
-// Refused reports whether err comes from configuration, such as a wrong
+// Misconfigured reports whether err comes from configuration, such as a wrong
 // password or missing rights, rather than from an outage.
-func Refused(err error) bool {
+func Misconfigured(err error) bool {
 	_, refused := errors.AsType[refusal](err)
 	return refused
 }

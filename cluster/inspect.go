@@ -40,8 +40,6 @@ type State struct {
 	Waiting  []Process
 	Value    string
 	IsString bool
-
-	clock int64
 }
 
 // IsLocked reports whether anyone holds the lock.
@@ -56,38 +54,37 @@ func (s *Store) Inspect(ctx context.Context, name string) (State, error) {
 	return s.read(ctx, lock, s.keys.queue(slotOf(lock), name))
 }
 
-// read returns the state that a majority agrees on. Without one, the lock is free.
+// read returns the state that a majority has or, with the members that did not
+// answer, may have. Otherwise the lock is free.
 func (s *Store) read(ctx context.Context, keys ...string) (State, error) {
-	agreed := func(states []State) int {
-		return slices.IndexFunc(states, func(state State) bool {
-			votes := 0
-			for _, other := range states {
-				if other.Held == state.Held && other.Value == state.Value {
-					votes++
-				}
-			}
-			return votes >= s.majority()
-		})
-	}
 	states, err := query(ctx, s, func(ctx context.Context, d *deployment) (State, error) {
 		fields, err := inspectScript.Run(ctx, d.client, keys).StringSlice()
 		if err != nil {
 			return State{}, err
 		}
 		return parseState(fields)
-	}, func(states []State) bool { return agreed(states) >= 0 })
+	}, func(states []State) bool {
+		return slices.ContainsFunc(states, func(state State) bool { return state.votes(states) >= s.majority() })
+	})
 	if err != nil {
 		return State{}, err
 	}
+	silent := len(s.deployments) - len(states)
+	for _, state := range states {
+		if state.Held && state.votes(states)+silent >= s.majority() {
+			return state, nil
+		}
+	}
+	return State{Waiting: states[0].Waiting}, nil
+}
 
-	state := State{Waiting: states[0].Waiting}
-	if i := agreed(states); i >= 0 {
-		state = states[i]
-	}
+func (s State) votes(states []State) (votes int) {
 	for _, other := range states {
-		state.clock = max(state.clock, other.clock)
+		if other.Held == s.Held && other.Value == s.Value {
+			votes++
+		}
 	}
-	return state, nil
+	return votes
 }
 
 func parseState(fields []string) (State, error) {
@@ -99,7 +96,7 @@ func parseState(fields []string) (State, error) {
 	if err := errors.Join(clockErr, leftErr); err != nil {
 		return State{}, err
 	}
-	state := State{clock: now, Waiting: parseWaiters(fields[4:], now)}
+	state := State{Waiting: parseWaiters(fields[4:], now)}
 	if millis == -2 {
 		return state, nil
 	}
@@ -136,12 +133,17 @@ func (s *Store) Break(ctx context.Context, name, value string) (bool, error) {
 		return false, err
 	}
 	slot, tombstone := slotOf(lock), tombstonePrefix+uuid.NewString()
-	aboveFences := state.clock + maxTurn.Microseconds() + fenceLead
+	// One server's clock passes the holder's fences under the tombstone. In a
+	// quorum they may follow a faster clock than the next holder's will.
+	var handOffs int64
+	if s.quorum != nil {
+		handOffs = maxTurn.Microseconds() + fenceLead
+	}
 
 	broken, err := query(ctx, s, func(ctx context.Context, d *deployment) (bool, error) {
 		run := func(markSlot uint16) *redis.Cmd {
 			return breakScript.Run(ctx, d.client, []string{lock, s.keys.queue(slot, name), s.keys.mark(markSlot)},
-				value, tombstone, tombstoneLife.Milliseconds(), aboveFences, s.keys.channelPrefix(), state.Holder.id)
+				value, tombstone, tombstoneLife.Milliseconds(), handOffs, s.keys.channelPrefix(), state.Holder.id)
 		}
 		cmd := run(0)
 		if err := cmd.Err(); err != nil && says(err, "CROSSSLOT") {

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -109,11 +110,12 @@ func (n *node) exchange(calls []*Call) (again []*Call) {
 			continue
 		}
 		for call, reply := range b.replies(base) {
+			affected := reply.Held || (call.Acquire != "" && Misconfigured(unreplicated))
 			switch {
-			case unreplicated == nil || !(reply.Held || (Refused(unreplicated) && call.Acquire != "")):
+			case unreplicated == nil || !affected:
 				reply.RetryAfter = min(reply.RetryAfter, n.pollInterval())
 				call.finish(reply)
-			case unreplicated == errUnchecked && call.resend(true): //nolint:errorlint // it is never wrapped
+			case errors.Is(unreplicated, errUnchecked) && call.resend(true):
 				again = append(again, call)
 			default:
 				call.fail(unreplicated, false)

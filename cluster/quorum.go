@@ -104,7 +104,7 @@ func (q *quorum) send(call *Call) {
 		// One number for all members puts their queues in one order, so
 		// contenders cannot split the vote for ever.
 		if call.Place == 0 {
-			ask.Place = ask.reserve
+			ask.Place = q.place()
 		}
 	}
 	q.vote(&ask, func(v *vote) { q.conclude(call, &ask, v) })
@@ -118,14 +118,13 @@ func (q *quorum) conclude(call, ask *Call, v *vote) {
 	case call.Acquire == "":
 	case !reply.Held:
 		q.undo(ask, v)
-		reply.Clean = true
 	case reply.Fence > ask.reserve:
 		// The members have not all stored the fence that won. Ask again: they
 		// find our token and raise their marks.
 		confirm := *ask
 		confirm.Release, confirm.Leave, confirm.reserve = "", false, reply.Fence
 		q.vote(&confirm, func(second *vote) {
-			if second.result.Held {
+			if second.result.Clean = false; second.result.Held {
 				second.result = reply
 			}
 			q.conclude(call, &confirm, second)
@@ -161,6 +160,17 @@ func (q *quorum) reserve() int64 {
 	lead := min(3*q.roundTrip, minTurn)
 	q.reserved = max(q.reserved+1, micros(clock.Now().Add(lead))+q.offset)
 	return q.reserved
+}
+
+// place returns the members' time. Until one has told it, our own clock stands
+// in, which never reaches a fence.
+func (q *quorum) place() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.offset == 0 {
+		return time.Now().UnixMicro()
+	}
+	return micros(clock.Now()) + q.offset
 }
 
 // learn notes the members' fastest clock, as read by a call that took roundTrip.

@@ -120,7 +120,7 @@ func (c replicaCheck) readInfo(needed bool) error {
 		if err = forbidden("INFO", err); needed {
 			return err
 		}
-		watch.introduced = Refused(err)
+		watch.introduced = Misconfigured(err)
 		return nil
 	}
 	role := infoField(info, "role")
@@ -151,7 +151,7 @@ func infoField(info, name string) string {
 
 // forbidden names the way out if the server refuses command.
 func forbidden(command string, err error) error {
-	if !Refused(classify(err)) {
+	if !Misconfigured(classify(err)) {
 		return err
 	}
 	return refusal{fmt.Errorf("%s is needed to make failover safe: allow it, or set WithReplicas(0) to do without: %w", command, err)}

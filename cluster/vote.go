@@ -29,7 +29,7 @@ type vote struct {
 
 	held, notHeld, missing int
 	failures               []error
-	fastest, slowest       int64 // clocks of the members that granted
+	fastest, slowest       int64 // clocks: of all members, and of those that granted
 	tiebreak               *time.Timer
 }
 
@@ -39,7 +39,7 @@ func (q *quorum) vote(ask *Call, decided func(*vote)) {
 	v := &vote{
 		quorum: q, began: clock.Now(), decided: decided,
 		ballots: make([]Call, len(members)), answered: flags[:len(members)], denied: flags[len(members):],
-		result: Reply{Sent: clock.Never, RetryAfter: pollInterval}, slowest: math.MaxInt64,
+		result: Reply{Sent: clock.Never, RetryAfter: pollInterval, Clean: true}, slowest: math.MaxInt64,
 	}
 	for i := range members {
 		v.ballots[i] = *ask
@@ -78,17 +78,19 @@ func (v *vote) count(ballot *Call) {
 			v.answered[i], v.denied[i] = true, reply.Err == nil && !reply.Held
 		}
 	}
+	v.fastest = max(v.fastest, reply.clock)
 	if reply.Missing {
 		v.missing++
 	}
 	switch {
 	case reply.Err != nil:
 		v.failures = append(v.failures, reply.Err)
+		result.Clean = result.Clean && reply.Clean
 	case reply.Held:
 		v.held++
 		result.Sent = min(result.Sent, reply.Sent)
 		result.Fence, result.Turn = max(result.Fence, reply.Fence), max(result.Turn, reply.Turn)
-		v.fastest, v.slowest = max(v.fastest, reply.clock), min(v.slowest, reply.clock)
+		v.slowest = min(v.slowest, reply.clock)
 	default:
 		v.notHeld++
 		result.RetryAfter = min(result.RetryAfter, reply.RetryAfter)
@@ -131,13 +133,15 @@ func (v *vote) summarise() {
 	minority := len(v.ballots) - store.majority()
 	renews := v.ballots[0].Renew != ""
 	result.Missing = v.missing > minority
+	if v.fastest > 0 {
+		v.quorum.learn(v.fastest, clock.Now().Sub(v.began))
+	}
 	switch {
 	case v.held >= store.majority():
 		result.Held = true
 		if !renews {
 			// A member's key lasts until its own clock has passed these fences.
-			result.Ceiling = min(v.fastest, v.slowest+store.cfg.TTL.Microseconds()/4) + fenceLead
-			v.quorum.learn(v.fastest, clock.Now().Sub(v.began))
+			result.Ceiling = min(v.fastest, result.Fence, v.slowest+store.cfg.TTL.Microseconds()/4) + fenceLead
 		}
 	case renews && v.notHeld <= minority, !renews && len(v.failures) > minority:
 		result.Err = store.noMajority(v.failures)

@@ -62,7 +62,7 @@ func queryError(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil:
 		return contextError(ctx)
-	case cluster.Refused(err):
+	case cluster.Misconfigured(err):
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)

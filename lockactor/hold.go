@@ -76,10 +76,14 @@ func (h *Hold) Err() error {
 	return h.cause
 }
 
+// checkDeadlines is for a process that wakes from a pause, whose goroutines may
+// run before its timers do.
 func (h *Hold) checkDeadlines() {
 	now := clock.Now()
 	for o := range h.owners {
-		o.checkDeadline(now)
+		if loss := o.expiry(now); loss != nil {
+			h.end(loss) // whoever noticed first may not have got as far as this hold
+		}
 	}
 }
 
@@ -127,8 +131,8 @@ func (h *Hold) release() bool {
 	if cancel != nil {
 		cancel(cause)
 	}
-	for i := range h.enclosing {
-		h.enclosing[i].owner.checkDeadline(clock.Now())
+	if len(h.enclosing) > 0 { // the lock actors check the hold's own keys
+		h.checkDeadlines()
 	}
 	h.letGo()
 	h.observed.released()

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/actorlock/actorlock/internal/redistest"
@@ -129,4 +130,24 @@ func TestOneOwnerForAsLongAsItRenews(t *testing.T) {
 	wantEqual(t, "the token", a.value(key), token)
 	must(t, hold.Unlock())
 	waiter.granted()
+}
+
+// Real Redis stops the clock within a script. The examples' miniredis does not.
+func TestOneOwnerWhenTheKeyExpiresInMidScript(t *testing.T) {
+	server := miniredis.RunT(t)
+	server.ClockTTL(true)
+	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer client.Close()
+	system, _ := redistest.NewSystem(t)
+	locks, err := lockactor.New(system, client)
+	must(t, err)
+	defer locks.Close(t.Context())
+
+	for i := range 300 {
+		must(t, server.Set(redisKey, "a dead holder"))
+		server.SetTTL(redisKey, time.Duration(100+6*i)*time.Microsecond)
+		hold, err := locks.Lock(t.Context(), key)
+		must(t, err)
+		must(t, hold.Unlock()) // it would find a missing key lost
+	}
 }

@@ -36,12 +36,15 @@ func (o *owner) setDeadline(deadline clock.Time) { o.deadline.Store(int64(deadli
 
 func (o *owner) released() bool { return clock.Time(o.deadline.Load()) == clock.Never }
 
-// checkDeadline is for a process that wakes from a pause, whose goroutines may
-// run before its timers do.
-func (o *owner) checkDeadline(now clock.Time) {
-	if now >= clock.Time(o.deadline.Load()) && o.lostBy() == nil {
+// expiry returns the owner's loss if its deadline has passed, ending it if nobody has yet.
+func (o *owner) expiry(now clock.Time) error {
+	if now < clock.Time(o.deadline.Load()) {
+		return nil
+	}
+	if o.lostBy() == nil {
 		o.end(rules.ErrExpired)
 	}
+	return o.lostBy()
 }
 
 // add registers s, unless the owner has ended, in which case it says why.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -105,15 +106,16 @@ func (t *telemetry) lost() {
 // An observation follows one hold. A nil one records nothing.
 type observation struct {
 	*telemetry
-	span  trace.Span
-	since atomic.Int64 // a clock.Time: the start of the wait, then of the hold
+	span    trace.Span
+	onActor bool         // the answer comes on a lock actor
+	since   atomic.Int64 // a clock.Time: the start of the wait, then of the hold
 }
 
 func (t *telemetry) observe(ctx context.Context, h *Hold) *observation {
 	if t == nil {
 		return nil
 	}
-	o := &observation{telemetry: t}
+	o := &observation{telemetry: t, onActor: h.listener != nil}
 	o.since.Store(int64(clock.Now()))
 	if _, o.span = t.tracer.Start(ctx, "actorlock.wait"); o.span.IsRecording() {
 		o.span.SetAttributes(attribute.String("actorlock.key", h.claims[0].key), attribute.Int("actorlock.keys", len(h.claims)))
@@ -139,13 +141,23 @@ func (o *observation) answered(err error) {
 	if err == nil {
 		o.held.Add(ctx, 1)
 	}
-	if o.span.IsRecording() {
-		o.span.SetAttributes(attribute.String("actorlock.outcome", outcome))
-		if outcome == "failed" {
-			o.span.SetStatus(codes.Error, err.Error())
-		}
+	if !o.span.IsRecording() {
+		return
 	}
-	o.span.End()
+	o.span.SetAttributes(attribute.String("actorlock.outcome", outcome))
+	if outcome == "failed" {
+		o.span.SetStatus(codes.Error, err.Error())
+	}
+	if o.onActor {
+		go o.endSpan(time.Now()) // an exporter may do I/O
+	} else {
+		o.endSpan(time.Now())
+	}
+}
+
+func (o *observation) endSpan(at time.Time) {
+	defer o.contain()
+	o.span.End(trace.WithTimestamp(at))
 }
 
 func (o *observation) released() {

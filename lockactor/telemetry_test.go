@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/asynkron/protoactor-go/actor"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
@@ -13,6 +14,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
+	"github.com/actorlock/actorlock/actor/locking"
 	"github.com/actorlock/actorlock/internal/redistest"
 	"github.com/actorlock/actorlock/lockactor"
 )
@@ -145,4 +147,34 @@ func TestTracesHaveASpanForEachWait(t *testing.T) {
 		outcomes = append(outcomes, outcome.AsString())
 	}
 	wantSlice(t, "outcomes", outcomes, "granted", "busy", "canceled", "failed")
+}
+
+// A stuckExporter takes until the test is over.
+type stuckExporter struct {
+	*tracetest.NoopExporter
+	over <-chan struct{}
+}
+
+func (e stuckExporter) ExportSpans(context.Context, []sdktrace.ReadOnlySpan) error {
+	<-e.over
+	return nil
+}
+
+func TestTelemetryExportDoesNotBlockTheLockActor(t *testing.T) {
+	t.Parallel()
+	exporter := stuckExporter{over: t.Context().Done()}
+	a := start(t, lockactor.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter))))
+	granted := make(chan struct{}, 2)
+	a.system.Root.Spawn(actor.PropsFromFunc(func(ctx actor.Context) {
+		switch message := ctx.Message().(type) {
+		case *actor.Started:
+			locking.Acquire(ctx, key, 1)
+			locking.Acquire(ctx, key, 2)
+		case *locking.Granted[int]:
+			message.Hold.Release()
+			granted <- struct{}{}
+		}
+	}, locking.Plugin(a.Locker)))
+	redistest.Receive(t, "the first grant", granted)
+	redistest.Receive(t, "the second grant", granted)
 }

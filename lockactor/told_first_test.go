@@ -166,3 +166,17 @@ func TestToldFirstAndLocalWaitersGoOnWithoutTheUnlock(t *testing.T) {
 	wantError(t, lost.Unlock(), lockactor.ErrLost)
 	must(t, next.Unlock())
 }
+
+func TestToldFirstByErrWhileAnotherGoroutineIsStillTelling(t *testing.T) {
+	a := start(t, shortLease)
+	first := a.lock(key).Context()
+	last := first
+	for range 20_000 { // so many holds that telling them all takes a while
+		hold, err := a.Lock(first, key)
+		must(t, err)
+		last = hold.Context()
+	}
+	a.link.Silence()
+	redistest.Receive(t, "the lease to run out", first.Done())
+	wantError(t, last.Err(), context.Canceled)
+}

@@ -2,8 +2,8 @@
 -- inspected one. The pause lets the holder hear of it before anyone else enters.
 --
 -- KEYS  the lock, its queue, the fence mark
--- ARGV  the inspected value, the tombstone, its milliseconds, a number above the
---       holder's fences, the channel prefix, the holder's id or nothing
+-- ARGV  the inspected value, the tombstone, its milliseconds, how far to raise the
+--       mark, the channel prefix, the holder's id or nothing
 -- Reply 1 if the lock was broken
 
 local lock, queue, mark = KEYS[1], KEYS[2], KEYS[3]
@@ -15,8 +15,8 @@ if value == tombstone then return 1 end -- this command is a repeat
 if value ~= ARGV[1] then return 0 end
 
 redis.call('SET', lock, tombstone, 'PX', ARGV[3])
-if tonumber(redis.call('GET', mark) or 0) < tonumber(ARGV[4]) then
-  redis.call('SET', mark, ARGV[4])
+if ARGV[4] ~= '0' then
+  redis.call('SET', mark, string.format('%.0f', (redis.call('GET', mark) or 0) + ARGV[4]))
 end
 
 if holder ~= '' then redis.pcall('PUBLISH', channel .. holder, 'b' .. lock) end

@@ -50,15 +50,15 @@ end
 
 local granted = false
 for step = releases + 1, steps do
-  local lock, token, wait = KEYS[step + 1], ARGV[TOKENS + step], nil
+  local lock, token, wait = KEYS[step + 1], ARGV[TOKENS + step], -1
   if contended or not call('SET', lock, token, 'NX', 'PX', ttl) then
     if not acquire then
       released, acquire = load_queues(call, now, ttl, ARGV[2], ARGV[3], tonumber(ARGV[5]))
     end
     wait = acquire(lock, KEYS[QUEUES + step], string.sub(verbs, step, step), token, ARGV[PLACES + step])
   end
-  granted = granted or not wait
-  reply[step + 2] = wait or -1
+  granted = granted or wait == -1
+  reply[step + 2] = wait
 end
 
 -- The clock keeps fences rising when the data is lost, the mark when the clock steps back.

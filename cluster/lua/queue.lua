@@ -76,7 +76,7 @@ local function load_queues(call, now, ttl, me, channel, turn)
     if freed or call('EXISTS', lock) == 0 then wake(lock, queue, first) end
   end
 
-  -- Returns nil for a grant, or how soon it is worth asking again without being woken.
+  -- Returns -1 for a grant, or how soon it is worth asking again without being woken.
   local function acquire(lock, queue, verb, token, place)
     local left, woken, queued = survey(queue)
     local barging = not left or (left > 0 and turn > 0 and verb ~= 'y')
@@ -85,23 +85,23 @@ local function load_queues(call, now, ttl, me, channel, turn)
 
     local allowed = barging or not first or first == me
     if (allowed and call('SET', lock, token, 'NX', 'PX', ttl))
-        or (call('MGET', lock)[1] == token and call('PEXPIRE', lock, ttl)) then
+        or (call('MGET', lock)[1] == token and call('PEXPIRE', lock, ttl) == 1) then
       if queued then
         remove(queue, me)
         if first_waiter(queue) and first == me then
           call('ZADD', queue, digits(-now - turn), 'due')
         end
       end
-      return nil
+      return -1
     end
     if verb == 't' then return 0 end
 
     enqueue(queue, place)
     if first == me and woken and left > 0 then return left end
     local expiry = call('PTTL', lock)
-    if expiry == -2 then -- free, but kept for the first waiter
+    if expiry == -2 then -- free: kept for the first waiter, or only just expired
       if not woken then wake(lock, queue, first) end
-      return first_lives
+      return first_lives or 0
     end
     return expiry < 0 and PATIENCE or math.min((expiry + 1) * 1000, PATIENCE)
   end

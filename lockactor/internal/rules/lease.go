@@ -55,6 +55,8 @@ func (m *Machine) Doubt(now clock.Time) {
 	m.expire(now)
 	if m.owner != nobody {
 		m.renew(now)
+	} else {
+		m.link.doubted = true // a grant may be on its way
 	}
 	m.advance(now)
 }

@@ -19,7 +19,8 @@ type link struct {
 	call     *cluster.Call // the one that is out
 	sent     clock.Time
 	nextCall clock.Time
-	woken    bool // since the call went out
+	// Hints that came since the call went out.
+	woken, doubted bool
 
 	queued bool // Redis may have us in the key's queue
 	place  int64
@@ -150,6 +151,9 @@ func (m *Machine) granted(now clock.Time, call *cluster.Call) {
 	default:
 		m.dropLease(now)
 	}
+	if m.owner != nobody && m.link.doubted {
+		m.renew(now)
+	}
 	m.refuse(&m.tries, clock.Never, ErrBusy)
 }
 
@@ -161,14 +165,14 @@ func (m *Machine) failed(now clock.Time, err error, clean bool) {
 	l.backoff = min(max(2*l.backoff, minBackoff), maxBackoff, m.cfg.TTL/4)
 	l.nextCall = now.Add(l.backoff)
 
-	if cluster.Refused(err) {
+	if cluster.Misconfigured(err) {
 		l.answerUnlocker(err)
 		m.refuseAll(err)
 	}
 	m.refuse(&m.tries, clock.Never, l.outage())
 	if call.Release != "" {
 		l.stale[0].retried = true
-		if now >= l.stale[0].until || (cluster.Refused(err) && !l.stale[0].hadTurn) {
+		if now >= l.stale[0].until || (cluster.Misconfigured(err) && !l.stale[0].hadTurn) {
 			l.dropStale(l.outage())
 		}
 	}
@@ -224,7 +228,7 @@ func (m *Machine) send(now clock.Time) {
 	if l.failure == nil {
 		l.silentSince = now
 	}
-	l.call, l.sent, l.woken = call, now, false
+	l.call, l.sent, l.woken, l.doubted = call, now, false, false
 	m.effects.Send(call)
 }
 

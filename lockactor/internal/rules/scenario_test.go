@@ -146,6 +146,14 @@ func TestKeyFoundGoneIsLostAtOnce(t *testing.T) {
 	s.expect("renew t1", "lose: lock was lost: its key was deleted or overwritten", "stop renewing", "send release t1", "a is done")
 }
 
+func TestGrantThatADoubtOvertookIsCheckedAtOnce(t *testing.T) {
+	s := begin(t)
+	s.lock("a")
+	s.Doubt(s.now)
+	s.grant(100)
+	s.expect("send wait t1", "a holds 100", "renew t1")
+}
+
 func TestPausedProcessHandsNothingOn(t *testing.T) {
 	s, a := holding(t)
 	s.lock("b")
