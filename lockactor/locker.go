@@ -143,9 +143,10 @@ func (l *Locker) lock(ctx context.Context, r request, keys ...string) (*Hold, er
 	return h, nil
 }
 
-// Begin is how package locking asks for keys without waiting; other code cannot
-// name its argument. Releasing the hold before it is granted cancels the wait.
-func (l *Locker) Begin(ctx context.Context, r plug.Request) (*Hold, error) {
+func init() { plug.Begin = (*Locker).begin }
+
+// begin is [plug.Begin].
+func (l *Locker) begin(ctx context.Context, r plug.Request) (*Hold, error) {
 	h, err := l.newHold(ctx, request{try: r.Try, listener: r.Listener}, r.Keys)
 	if err == nil {
 		h.start()

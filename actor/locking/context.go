@@ -60,8 +60,7 @@ func (c pluginContext) ReenterAfter(future *actor.Future, continuation func(resu
 		return
 	}
 	hold.uses++
-	s := &suspension{envelope: actor.MessageEnvelope{Message: c.Message(), Sender: c.Sender()}}
-	p.suspended.Push(&s.node, s)
+	s := p.suspend(c)
 	c.Context.ReenterAfter(future, func(result any, err error) {
 		if !p.suspended.Remove(&s.node) { // rejected when its incarnation ended
 			return
@@ -78,8 +77,25 @@ func (c pluginContext) ReenterAfter(future *actor.Future, continuation func(resu
 	})
 }
 
-// A suspension is a message whose handler has a continuation still to run.
+// Stash would replay a grant or a shared message after its hold has gone, so at
+// the restart it is rejected instead. A guarded one waits for its lock again.
+func (c pluginContext) Stash() {
+	if p := pluginOf(c); p.current != nil && !p.current.guarded {
+		p.suspend(c)
+	} else {
+		c.Context.Stash()
+	}
+}
+
+func (p *plugin) suspend(ctx actor.Context) *suspension {
+	s := &suspension{hold: p.current, envelope: actor.MessageEnvelope{Message: ctx.Message(), Sender: ctx.Sender()}}
+	p.suspended.Push(&s.node, s)
+	return s
+}
+
+// A suspension is a message that is rejected if its incarnation ends before it is taken up again.
 type suspension struct {
+	hold     *Hold
 	envelope actor.MessageEnvelope
 	node     list.Node[suspension]
 }

@@ -36,6 +36,9 @@ func newConfig(options []Option) *config {
 // meanwhile. A message that cannot run under its lock is [Rejected]. If several
 // guards match a message, the first counts.
 //
+// Locks are taken ahead of the handler, so it must never block on another one:
+// its own actor may hold that for a later message. Use [Acquire] instead.
+//
 // If the Props have a mailbox of their own, messages still in it when the actor
 // stops are out of the plugin's reach, and Proto.Actor drops them.
 func Guard[M any](keyOf func(message M) string) Option {
@@ -88,8 +91,9 @@ func GuardBacklog(perKey, total int) Option {
 	return func(c *config) { c.perKey, c.total = perKey, total }
 }
 
-// Rejected answers a guarded or shared message that was not handled. If the
-// message has no sender, or one in another process, it becomes a dead letter instead.
+// Rejected answers a guarded or shared message that was not handled, or only up to
+// a ReenterAfter. If the message has no sender, or one in another process, it
+// becomes a dead letter instead.
 type Rejected struct {
 	Message any
 	Err     error
@@ -163,13 +167,11 @@ func (p *plugin) guard(envelope *actor.MessageEnvelope, shared *Hold) bool {
 		p.reject(envelope, err)
 		return true
 	}
-	keys := []string{key}
-	if shared != nil {
-		// The share's keys become part of the message's own hold, so that they last as long.
-		keys = append(keys, shared.Keys()...)
-	}
 	m := &guardedMessage{key: key, envelope: envelope}
-	p.ask(&m.request, m, keys, wait{timeout: p.cfg.timeout, under: shared})
+	if shared != nil {
+		m.request.outer = shared.request.reenter()
+	}
+	p.ask(&m.request, m, []string{key}, wait{timeout: p.cfg.timeout, under: shared})
 	return true
 }
 
@@ -180,6 +182,7 @@ type guardedMessage struct {
 }
 
 func (m *guardedMessage) granted(hold *Hold) {
+	hold.guarded = true
 	hold.plugin.backlog.remove(m.key)
 	hold.use(func() { hold.plugin.handle(m.envelope, hold) })
 }

@@ -13,7 +13,8 @@ import (
 )
 
 // A Hold is one actor's share in a lock, which is free once every share is
-// released. Its methods are safe for concurrent use, and none of them blocks.
+// released. Its methods never wait for Redis, and those that take no
+// actor.Context are safe for concurrent use.
 type Hold struct {
 	request  *request
 	plugin   *plugin
@@ -21,6 +22,8 @@ type Hold struct {
 
 	// These belong to the actor.
 	kept        bool // it lasts until Release
+	guarded     bool // a guard took it
+	rejected    bool // its message has been, after it began to run
 	uses        int  // the handler and continuations that it lasts for otherwise
 	undelivered *actor.MessageEnvelope
 
@@ -41,7 +44,8 @@ type Lost struct {
 // Fence returns the lock's fence; see [lockactor.Hold.Fence].
 func (h *Hold) Fence() int64 { return h.request.lock.Fence() }
 
-// Keys returns the lock's keys, sorted.
+// Keys returns the lock's keys, sorted. For a guarded message that is the guard's
+// key, even if the message came with other keys, which last as long.
 func (h *Hold) Keys() []string { return h.request.lock.Keys() }
 
 // Context returns a context that owns the lock, for [lockactor.Fence] and for
@@ -80,7 +84,7 @@ func (h *Hold) Release() {
 		cancel()
 	}
 	if last {
-		r.lock.Release()
+		r.release()
 	}
 }
 
@@ -92,7 +96,7 @@ func (r *request) join(h *Hold, p *plugin, parcel *actor.MessageEnvelope) error 
 		return r.err
 	}
 	if parcel != nil && r.holders.Len() == 0 {
-		return r.failure(lockactor.ErrNotHeld)
+		return r.keyError(lockactor.ErrNotHeld)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -19,6 +19,7 @@ import (
 	"github.com/asynkron/protoactor-go/ctxext"
 
 	"github.com/actorlock/actorlock/internal/list"
+	"github.com/actorlock/actorlock/internal/plug"
 	"github.com/actorlock/actorlock/lockactor"
 )
 
@@ -39,7 +40,8 @@ var (
 //
 // Receiver middleware that is given after it sees what the handler sees, and runs
 // under the same hold. Middleware before it also sees the plugin's own messages,
-// which it must pass on.
+// as sender middleware does, and must pass them on. A panic in Stopping or Stopped
+// is logged and does not keep the actor from stopping.
 func Plugin(locks *lockactor.Locker, options ...Option) actor.PropsOption {
 	cfg := newConfig(options)
 	return func(props *actor.Props) {
@@ -48,7 +50,7 @@ func Plugin(locks *lockactor.Locker, options ...Option) actor.PropsOption {
 		}
 		props.Configure(
 			actor.WithOnInit(func(ctx actor.Context) { install(ctx, locks, cfg) }),
-			actor.WithReceiverMiddleware(middleware),
+			actor.WithReceiverMiddleware(middleware, plug.StopSurely),
 			actor.WithContextDecorator(decorator),
 		)
 	}
@@ -124,7 +126,11 @@ func (p *plugin) receive(envelope *actor.MessageEnvelope) {
 		p.collectShares(message)
 		p.deliverNext()
 	case *share:
-		message.deliver()
+		// Otherwise its receiver has stopped, and this actor has taken the name.
+		if message.hold.plugin == p {
+			message.envelope.Header = envelope.Header
+			message.deliver()
+		}
 
 	// Children may work under the actor's holds, so these last until the children are gone.
 	case *actor.Restarting, *actor.Stopping:
@@ -164,7 +170,10 @@ func (p *plugin) leave() {
 		r.abandon()
 	}
 	for p.suspended.Len() > 0 {
-		p.reject(&p.suspended.Pop().envelope, ErrStopped)
+		if s := p.suspended.Pop(); !s.hold.rejected {
+			s.hold.rejected = true
+			p.reject(&s.envelope, ErrStopped)
+		}
 	}
 }
 

@@ -19,7 +19,8 @@ type request struct {
 	asker  asker
 	node   list.Node[request] // in the plugin's requests until the answer is delivered
 	timer  *time.Timer
-	hold   Hold // the asking actor's
+	outer  *lockactor.Hold // keeps the lock that a guarded message was shared under
+	hold   Hold            // the asking actor's
 
 	mu      sync.Mutex
 	lock    *lockactor.Hold
@@ -42,6 +43,19 @@ type wait struct {
 	under   *Hold
 }
 
+var begin = plug.Begin.(func(*lockactor.Locker, context.Context, plug.Request) (*lockactor.Hold, error))
+
+// reenter returns another hold of r's lock, which nobody listens to.
+func (r *request) reenter() *lockactor.Hold {
+	hold, _ := begin(r.plugin.locks, r.lock.Context(), plug.Request{Keys: r.lock.Keys(), Listener: deaf{}}) // the keys are valid
+	return hold
+}
+
+type deaf struct{}
+
+func (deaf) Answered(error) {}
+func (deaf) Ended(error)    {}
+
 // ask starts r, which the caller has allocated along with its asker.
 func (p *plugin) ask(r *request, a asker, keys []string, w wait) {
 	r.plugin, r.asker = p, a
@@ -50,7 +64,7 @@ func (p *plugin) ask(r *request, a asker, keys []string, w wait) {
 	if w.under != nil && !w.under.released.Load() {
 		ctx = w.under.request.lock.Context()
 	}
-	lock, err := p.locks.Begin(ctx, plug.Request{Keys: keys, Try: w.try, Listener: r})
+	lock, err := begin(p.locks, ctx, plug.Request{Keys: keys, Try: w.try, Listener: r})
 	if err != nil {
 		r.Answered(err)
 		return
@@ -80,12 +94,12 @@ func (r *request) settle(err error) bool {
 
 // giveUp ends the wait, unless it has been answered.
 func (r *request) giveUp(reason error) {
-	if r.settle(r.failure(reason)) {
+	if r.settle(r.keyError(reason)) {
 		r.lock.Release()
 	}
 }
 
-func (r *request) failure(reason error) error {
+func (r *request) keyError(reason error) error {
 	return fmt.Errorf("actorlock: %.200q: %w", r.lock.Keys()[0], reason)
 }
 
@@ -97,7 +111,7 @@ func (r *request) cancel() {
 	r.mu.Lock()
 	undelivered := r.asker != nil
 	if undelivered && r.err == nil {
-		r.err = r.failure(context.Canceled)
+		r.err = r.keyError(context.Canceled)
 	}
 	r.mu.Unlock()
 	if undelivered {
@@ -171,7 +185,9 @@ func (r *request) close() asker {
 }
 
 func (r *request) release() {
-	if r.lock != nil {
-		r.lock.Release()
+	for _, hold := range [...]*lockactor.Hold{r.lock, r.outer} {
+		if hold != nil {
+			hold.Release()
+		}
 	}
 }

@@ -14,7 +14,7 @@ import (
 // actor; the share ends when the handler returns, unless it calls [Keep]. If
 // the lock is lost or the receiver stops first, the message is [Rejected].
 //
-// Call it from the actor's handler. After an error nothing has been sent.
+// Call it from the actor's handler, as you would Send. After an error nothing has been sent.
 func (h *Hold) Share(ctx actor.Context, to *actor.PID, message any) error {
 	return h.send(ctx, to, message, ctx.Self())
 }
@@ -44,7 +44,7 @@ func (h *Hold) send(ctx actor.Context, to *actor.PID, message any, sender *actor
 		return fmt.Errorf("locking: the hold is nil: %w", lockactor.ErrNotHeld)
 	}
 	if h.released.Load() {
-		return h.request.failure(lockactor.ErrNotHeld)
+		return h.request.keyError(lockactor.ErrNotHeld)
 	}
 	receiver, err := pluginAt(ctx.ActorSystem(), to)
 	if err != nil {
@@ -54,8 +54,7 @@ func (h *Hold) send(ctx actor.Context, to *actor.PID, message any, sender *actor
 	if err := h.request.join(&s.hold, receiver, &s.envelope); err != nil {
 		return err
 	}
-	// Straight to this process: by now the PID could name another actor.
-	receiver.process.SendUserMessage(to, s)
+	ctx.Send(to, s)
 	receiver.trackShare(s)
 	return nil
 }

@@ -1,4 +1,4 @@
-// Package singleton runs an actor on exactly one process of a fleet.
+// Package singleton runs an actor on one process at a time of a fleet.
 //
 // Every process spawns the same [Props]. The one that gets the lock runs the
 // actor as a child, and the others wait to take over.
@@ -29,6 +29,7 @@ const retryDelay = 250 * time.Millisecond
 // When the lock is lost or the child stops, the candidate campaigns again. When
 // the candidate is stopped, it stops the child before releasing the lock. It
 // forwards other messages to the child, and to dead letters while there is none.
+// Once the Locker is closed, it campaigns no more.
 func Props(locks *lockactor.Locker, key string, child func(term context.Context, fence int64) *actor.Props) (*actor.Props, error) {
 	if locks == nil || child == nil {
 		return nil, errors.New("singleton: the Locker and the child function must not be nil")
@@ -82,7 +83,7 @@ func (c *candidate) Receive(ctx actor.Context) {
 		}
 	case *actor.Stopping, *actor.Restarting:
 		c.retire()
-	case *actor.Stopped, *actor.PoisonPill:
+	case *actor.Stopped, *actor.Touch:
 	default:
 		c.forward(ctx)
 	}
@@ -91,7 +92,24 @@ func (c *candidate) Receive(ctx actor.Context) {
 func (c *candidate) lead(ctx actor.Context, hold *locking.Hold) {
 	term, endTerm := plug.WithCancel(hold.Context())
 	c.hold, c.endTerm = hold, endTerm
-	c.child = ctx.Spawn(c.childProps(term, hold.Fence()))
+	defer func() {
+		// The child's producer runs here, and must not use up the candidate's own restarts.
+		if reason := recover(); reason != nil {
+			ctx.Logger().Error("singleton: the child could not be spawned", slog.Any("reason", reason))
+			c.stepDown(ctx)
+		}
+	}()
+	c.child = ctx.Spawn(c.childProps(term, hold.Fence()).Clone(actor.WithReceiverMiddleware(plug.StopSurely)))
+}
+
+// HandleFailure implements [actor.SupervisorStrategy]. A restart would cancel the
+// stop of a deposed child, which would then run on without the lock.
+func (c *candidate) HandleFailure(system *actor.ActorSystem, supervisor actor.Supervisor, child *actor.PID, stats *actor.RestartStatistics, reason, message any) {
+	if c.deposed || c.hold.Context().Err() != nil {
+		supervisor.StopChildren(child)
+	} else {
+		actor.DefaultSupervisorStrategy().HandleFailure(system, supervisor, child, stats, reason, message)
+	}
 }
 
 func (c *candidate) stepDown(ctx actor.Context) {

@@ -1,6 +1,12 @@
-// Package plug is how the actor plugin asks a Locker for keys without waiting.
-// It is internal because its callbacks run on the lock actor, which users' code must not.
+// Package plug is what the actor plugin needs and users must not have: above all
+// a way to ask for keys whose callbacks run on the lock actor.
 package plug
+
+// Begin returns a hold at once, before it is granted; releasing it by then cancels
+// the wait. Package lockactor imports this one, so the type cannot be spelled here:
+//
+//	func(*lockactor.Locker, context.Context, Request) (*lockactor.Hold, error)
+var Begin any
 
 // A Request asks for keys.
 type Request struct {
