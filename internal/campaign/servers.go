@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -88,6 +89,9 @@ func (d *deployment) freezeAll(servers ...*redistest.Server) {
 // restart is quick, so that holders from before it are still at work afterwards.
 func (d *deployment) restart(key string, stop func(*redistest.Server)) {
 	server := d.victim(key)
+	if d.nameFile != "" { // until started, since a new Locker takes a replica for a mistake in its configuration
+		d.must(os.Remove(d.nameFile))
+	}
 	stop(server)
 	server.Start()
 	d.started(server)
