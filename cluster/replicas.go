@@ -158,9 +158,10 @@ func forbidden(command string, err error) error {
 }
 
 // replicaError is the error for a server that turns out to be a replica. A
-// client that has reached a primary before is in the middle of a failover.
+// client that has reached a primary before, or looks primaries up by slot, is in
+// the middle of a failover.
 func (d *deployment) replicaError() error {
-	if d.sawPrimary.Load() {
+	if d.sawPrimary.Load() || d.shards != nil {
 		return errReplica
 	}
 	return refusal{errReplica}
