@@ -73,7 +73,7 @@ func (w *world) claim(name string, claim rules.Claim) *caller {
 }
 
 func (w *world) lock(name string) *caller { return w.claim(name, rules.Claim{}) }
-func (w *world) try(name string) *caller  { return w.claim(name, rules.Claim{Try: true}) }
+func (w *world) try(name string)          { w.claim(name, rules.Claim{Try: true}) }
 
 func (w *world) reenter(name string, outer *caller) *caller {
 	return w.claim(name, rules.Claim{Owner: outer.owner})
