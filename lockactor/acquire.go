@@ -128,12 +128,15 @@ func (h *Hold) proceed() {
 		return
 	}
 	switch {
-	case h.sweep == unswept && h.next < len(h.claims)-1:
+	case h.sweep == unswept && h.sweeps < maxSweeps && h.next < len(h.claims)-1:
 		h.trySweep()
 	case h.sweep == sweeping || h.sweep == balked:
 		h.retreat()
-	case !h.send(c, h.try):
-		h.fail(&keyError{c.key, ErrClosed})
+	default:
+		h.sweep = unswept // whoever has this key may well give up the next ones with it
+		if !h.send(c, h.try) {
+			h.fail(&keyError{c.key, ErrClosed})
+		}
 	}
 }
 

@@ -22,6 +22,7 @@ type Hold struct {
 	mu       sync.Mutex
 	phase    phase
 	sweep    sweep
+	sweeps   uint8
 	answered bool
 	wait     context.Context // bounds the acquisition, if the caller waits
 	pending  int             // answers from lock actors that are still due

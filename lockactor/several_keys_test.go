@@ -64,6 +64,44 @@ func TestSeveralKeysKeepNoLaterKeyWhileTheyWait(t *testing.T) {
 	wantServedInOrder(t, obstacle, waiter)
 }
 
+func TestSeveralKeysAreAskedForTogetherAfterAWait(t *testing.T) {
+	t.Parallel()
+	a := start(t)
+	obstacle, waiter := a.lock("a"), a.ask(t.Context(), "a", key, "z")
+	a.awaitCallers("a", 1)
+	reply := a.link.HoldReply(acquisition)
+	must(t, obstacle.Unlock())
+	redistest.Eventually(t, "the last key is asked for", func() bool {
+		z := a.state("z")
+		return z.Waiting+z.Count == 1
+	})
+	wantEqual(t, "holds of the key before it", a.state(key).Count, 0)
+	reply.Release()
+	must(t, waiter.granted().Unlock())
+	a.awaitNothingLeft()
+}
+
+func TestSeveralKeysGetPastAnObstacleAtEveryOtherKey(t *testing.T) {
+	t.Parallel()
+	a := start(t)
+	var keys []string
+	var obstacles []*lockactor.Hold
+	for i := range 8 {
+		keys = append(keys, strconv.Itoa(i)+" busy", strconv.Itoa(i)+" free")
+		obstacles = append(obstacles, a.lock(keys[2*i]))
+	}
+	waiter := a.ask(t.Context(), keys...)
+	for i, obstacle := range obstacles {
+		a.awaitCallers(keys[2*i], 1)
+		wantEqual(t, "holds of the next key", a.state(keys[2*i+1]).Count, 0)
+		must(t, obstacle.Unlock())
+	}
+	hold := waiter.granted()
+	wantSlice(t, "locked keys", a.lockedKeys(), keys...)
+	must(t, hold.Unlock())
+	a.awaitNothingLeft()
+}
+
 func TestSeveralKeysNeverDeadlock(t *testing.T) {
 	a := start(t)
 	processes, ctx := []*process{a, a.peer(), a.peer()}, timeout(t, 2*redistest.Patience)

@@ -2,7 +2,7 @@ package lockactor
 
 // A sweep tries all of a hold's keys at once, which takes one round trip instead
 // of one for each key. Tries do not wait, so they cannot deadlock. If one fails,
-// the hold gives back the keys that sort after it and goes on one by one.
+// the hold gives back the keys that sort after it, and waits for that one.
 type sweep uint8
 
 const (
@@ -12,9 +12,13 @@ const (
 	swept
 )
 
+// maxSweeps keeps the work linear: after that, the keys are taken one by one.
+const maxSweeps = 4
+
 // trySweep unlocks h.mu.
 func (h *Hold) trySweep() {
 	h.sweep = sweeping
+	h.sweeps++
 	for i := h.next; i < len(h.claims) && h.sweep == sweeping; i++ {
 		c := &h.claims[i]
 		if c.owner != nil {
