@@ -15,8 +15,8 @@ const (
 	firstPatience = 5 * time.Millisecond
 	// Two lanes of a node stay within go-redis's ten pipeline connections.
 	maxFlights = 5
-	// This many queued calls are worth a second flight at once, so that Redis
-	// works on one while the replies to the other are handed out.
+	// A queue as long as the only flight's load, or this long, gets a second flight
+	// at once, so that Redis works on one while the replies to the other are handed out.
 	worthAFlight = 48
 )
 
@@ -37,7 +37,10 @@ type lane struct {
 	timerAt  clock.Time // zero while the timer is not set
 }
 
-type flight struct{ takeoff clock.Time }
+type flight struct {
+	takeoff clock.Time
+	load    int // of calls; 0 until it has taken them
+}
 
 func (l *lane) add(call *Call) {
 	l.mu.Lock()
@@ -45,9 +48,11 @@ func (l *lane) add(call *Call) {
 	l.queue = append(l.queue, call)
 	if len(l.queue) == 1 {
 		l.queuedAt = clock.Now()
-		l.dispatch(l.queuedAt)
-	} else if len(l.queue) == worthAFlight && len(l.flights) == 1 && l.limit > 1 {
+	}
+	if len(l.flights) == 1 && l.limit > 1 && len(l.queue) == min(l.flights[0].load, worthAFlight) {
 		l.launch(clock.Now())
+	} else if len(l.queue) == 1 {
+		l.dispatch(l.queuedAt)
 	}
 }
 
@@ -123,6 +128,7 @@ func (l *lane) take(f *flight, next chan *flight) (calls []*Call, parked bool) {
 		calls, l.queue = calls[:maxCallsPerFlight:maxCallsPerFlight], calls[maxCallsPerFlight:]
 		l.dispatch(f.takeoff)
 	}
+	f.load = len(calls)
 	return calls, false
 }
 

@@ -51,6 +51,20 @@ func (r *runway) send(count int) (calls []*Call) {
 	return calls
 }
 
+// flyAlone leaves one flight of count calls in the air, as the only one on record.
+func (r *runway) flyAlone(count int) {
+	r.send(1)
+	r.send(1)
+	r.send(count)
+	for range 2 {
+		r.land <- struct{}{}
+		synctest.Wait()
+	}
+	r.seen.Lock()
+	defer r.seen.Unlock()
+	r.flown = r.flown[2:]
+}
+
 func (r *runway) wantFlights(t *testing.T, want ...int) {
 	t.Helper()
 	synctest.Wait()
@@ -69,28 +83,33 @@ func TestLaneBatchesWhatQueuedDuringAFlight(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r := newRunway(t, maxFlights)
 		r.send(1)
+		r.send(1)
 		r.send(10)
-		r.wantFlights(t, 1)
+		r.wantFlights(t, 1, 1)
 		r.land <- struct{}{}
-		r.wantFlights(t, 1, 10)
+		r.wantFlights(t, 1, 1, 10)
 	})
 }
 
-func TestLaneOpensASecondFlightForALongQueue(t *testing.T) {
-	inBubble(t, func(t *testing.T) {
-		r := newRunway(t, maxFlights)
-		r.send(1)
-		r.send(worthAFlight)
-		r.send(worthAFlight)
-		r.wantFlights(t, 1, worthAFlight)
-	})
+func TestLaneOpensASecondFlightForAQueueAsLongAsTheFirst(t *testing.T) {
+	for load, enough := range map[int]int{2: 2, 10: 10, 2 * worthAFlight: worthAFlight} {
+		inBubble(t, func(t *testing.T) {
+			r := newRunway(t, maxFlights)
+			r.flyAlone(load)
+			r.send(enough - 1)
+			r.wantFlights(t, load)
+			r.send(1)
+			r.send(worthAFlight)
+			r.wantFlights(t, load, enough)
+		})
+	}
 }
 
 func TestLaneFliesBesideLateFlightsUpToItsLimit(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r := newRunway(t, 3)
-		r.send(1)
-		want := []int{1}
+		r.flyAlone(3)
+		want := []int{3}
 		for _, wait := range []time.Duration{firstPatience, 4 * firstPatience} {
 			r.send(2)
 			time.Sleep(wait - time.Nanosecond)
