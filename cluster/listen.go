@@ -26,9 +26,9 @@ const (
 
 // listen keeps the node's one subscription up until the node is closed.
 func (n *node) listen() {
-	delay, again := minResubscribeDelay, false
+	delay := minResubscribeDelay
 	for n.open.Err() == nil {
-		connected, err := n.receive(again)
+		connected, err := n.receive()
 		n.listening.Store(false)
 		if errors.Is(err, redis.ErrClosed) {
 			n.deployment.forget(n)
@@ -43,12 +43,12 @@ func (n *node) listen() {
 		case <-time.After(delay):
 		case <-n.open.Done():
 		}
-		delay, again = min(2*delay, maxResubscribeDelay), true
+		delay = min(2*delay, maxResubscribeDelay)
 	}
 }
 
 // receive passes on the messages of one connection until it breaks.
-func (n *node) receive(again bool) (connected bool, err error) {
+func (n *node) receive() (connected bool, err error) {
 	ctx, listener := n.open, n.store.cfg.Listener
 	subscription := n.client.Subscribe(ctx)
 	hangUp := func() { _ = subscription.Close() } // twice is harmless
@@ -76,9 +76,6 @@ func (n *node) receive(again bool) (connected bool, err error) {
 			}
 			n.listening.Store(err == nil)
 			listener.Subscribed()
-			if again {
-				listener.Interrupted()
-			}
 		}
 		connected, pinged = true, false
 		if message, ok := message.(*redis.Message); ok && message.Payload != "" {

@@ -44,6 +44,7 @@ func TestCloseIsSafeForHoldersAndWaiters(t *testing.T) {
 func TestCloseIsSafeAsItStopsRenewingAndOutwaitsTheLease(t *testing.T) {
 	t.Parallel()
 	a := start(t, shortLease)
+	a.subscribe()
 	renewals := a.link.Record(renewal)
 	began, hold := time.Now(), a.lock(key)
 	redistest.Eventually(t, "the hold is renewed", func() bool { return len(renewals.Commands()) > 0 })

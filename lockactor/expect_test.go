@@ -144,8 +144,12 @@ func hasStep(c redistest.Command, verbs string) bool {
 	})
 }
 
-func renewal(c redistest.Command) bool {
-	return redistest.ScriptOn(redisKey)(c) && c.Args[3] == redisKey && isToken(c.Args[len(c.Args)-1])
+var renewal = renewalOf(redisKey)
+
+func renewalOf(redisKey string) redistest.Match {
+	return func(c redistest.Command) bool {
+		return redistest.ScriptOn(redisKey)(c) && c.Args[3] == redisKey && isToken(c.Args[len(c.Args)-1])
+	}
 }
 
 func isToken(arg string) bool { return strings.HasPrefix(arg, "al1 ") }

@@ -117,6 +117,7 @@ func TestInspectShowsAForeignHolderAsSuch(t *testing.T) {
 func TestBreakTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 	t.Parallel()
 	a := start(t)
+	a.subscribe()
 	operator := a.peer()
 	hold, waiter := a.lock(key), a.peer().ask(t.Context(), key)
 	a.awaitProcesses(1)
@@ -128,6 +129,19 @@ func TestBreakTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 	wantRising(t, hold.Fence(), next.Fence())
 	wantError(t, hold.Unlock(), lockactor.ErrLost)
 	must(t, next.Unlock())
+}
+
+func TestBreakReachesAHolderThatHadNotSubscribedYet(t *testing.T) {
+	t.Parallel()
+	a := start(t)
+	operator := a.peer()
+	subscription := a.link.HoldCommand(redistest.Named("subscribe"))
+	hold := a.lock(key)
+	subscription.Wait()
+
+	must(t, operator.Break(t.Context(), operator.inspect()))
+	subscription.Release()
+	wantLost(t, hold)
 }
 
 func TestBreakSparesAnyHoldButTheInspectedOne(t *testing.T) {

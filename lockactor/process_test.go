@@ -113,6 +113,16 @@ func (p *process) warmUp() {
 	must(p.t, p.lock("warm-up").Unlock())
 }
 
+// subscribe gets a new process past the early renewal that follows its subscription.
+func (p *process) subscribe() {
+	p.t.Helper()
+	const name = "subscribe"
+	renewals := p.link.Record(renewalOf(prefix + name))
+	hold := p.lock(name)
+	redistest.Eventually(p.t, "the first hold is renewed", func() bool { return len(renewals.Commands()) > 0 })
+	must(p.t, hold.Unlock())
+}
+
 // A request is a call of Lock or LockAll on a goroutine of its own.
 type request struct {
 	t    *testing.T

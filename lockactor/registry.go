@@ -147,5 +147,9 @@ func (r *registry) hint(key string, message any) {
 
 func (r *registry) Freed(key string)  { r.hint(key, freed{}) }
 func (r *registry) Broken(key string) { r.hint(key, doubt{}) }
-func (r *registry) Subscribed()       { r.broadcast(freed{}) }
 func (r *registry) Interrupted()      { r.broadcast(doubt{}) }
+
+func (r *registry) Subscribed() {
+	r.broadcast(freed{})
+	r.broadcast(doubt{})
+}

@@ -39,6 +39,7 @@ func TestToldFirstCountingFromWhenTheCommandWasSent(t *testing.T) {
 	t.Parallel()
 	const ttl = 3 * time.Second
 	a := start(t, lockactor.WithTTL(ttl))
+	a.subscribe()
 	trap := a.link.HoldReply(acquisition)
 	request := a.ask(t.Context(), key)
 	trap.Wait()
@@ -55,6 +56,7 @@ func TestToldFirstCountingFromWhenTheCommandWasSent(t *testing.T) {
 func TestToldFirstSoNoOwnerStartsOnAnAlmostSpentLease(t *testing.T) {
 	t.Parallel()
 	a := start(t, shortLease)
+	a.subscribe()
 	trap := a.link.HoldReply(acquisition)
 	request := a.ask(t.Context(), key)
 	spent := trap.Wait()
@@ -72,6 +74,7 @@ func TestToldFirstOnlyAfterFailedRenewalsWereRetried(t *testing.T) {
 	t.Parallel()
 	const ttl = 3 * time.Second
 	a := start(t, lockactor.WithTTL(ttl))
+	a.subscribe()
 	hold := a.lock(key)
 	traps := []*redistest.Trap{a.link.HoldCommand(renewal), a.link.DropCommand(renewal), a.link.DropCommand(renewal)}
 	wantKept(t, hold, ttl)
@@ -93,6 +96,7 @@ func TestToldFirstByTheNextRenewalWhenTheKeyIsTampered(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			a := start(t, lockactor.WithTTL(3*time.Second))
+			a.subscribe()
 			hold := a.lock(key)
 			must(t, a.admin.Do(t.Context(), tamper.command...).Err())
 			wantLost(t, hold)
@@ -112,6 +116,7 @@ func TestToldFirstByTheNextRenewalWhenTheKeyIsTampered(t *testing.T) {
 func TestToldFirstAtUnlockIfNoRenewalNoticed(t *testing.T) {
 	t.Parallel()
 	a := start(t)
+	a.subscribe()
 	hold := a.lock(key)
 	must(t, a.admin.Set(t.Context(), redisKey, "theirs", 0).Err())
 	wantError(t, hold.Unlock(), lockactor.ErrLost)
@@ -121,8 +126,8 @@ func TestToldFirstAtUnlockIfNoRenewalNoticed(t *testing.T) {
 func TestToldFirstAboutARestartLongBeforeTheNextRenewal(t *testing.T) {
 	t.Parallel()
 	a := start(t)
+	a.subscribe()
 	first, second := a.lock(key), a.lock("other")
-	a.awaitSubscribers(1)
 	a.server.RestartEmpty()
 	wantLost(t, first)
 	wantLost(t, second)
@@ -144,8 +149,8 @@ func TestToldFirstAboutARestartAndTheNextHoldIsRenewed(t *testing.T) {
 func TestToldFirstOnlyIfTheRestartLostTheKey(t *testing.T) {
 	t.Parallel()
 	a := start(t)
+	a.subscribe()
 	hold := a.lock(key)
-	a.awaitSubscribers(1)
 	renewals := a.link.Record(renewal)
 	a.server.Restart()
 	redistest.Eventually(t, "the lease is checked", func() bool { return len(renewals.Commands()) > 0 })
