@@ -66,10 +66,9 @@ func TestQuorumQueuesANewProcessBehindAnOldOne(t *testing.T) {
 
 func TestQuorumCountsALockThatASilentMemberMayComplete(t *testing.T) {
 	s, servers := newQuorum(t, 3)
-	p := s.process()
-	p.lock("k")
-	awaitEverywhere(s, "k")
-	s.must(servers[2].Admin().Del(background, prefix+"k").Err()) // as after a grant by a bare majority
+	for _, server := range servers[:2] { // a grant by a bare majority
+		s.must(server.Admin().Set(background, prefix+"k", "token", 0).Err())
+	}
 	servers[0].Kill()
-	equal(s, "IsLocked", p.isLocked("k"), true)
+	equal(s, "IsLocked", s.process().isLocked("k"), true)
 }

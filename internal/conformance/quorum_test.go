@@ -85,6 +85,7 @@ func TestQuorumHoldEndsWithItsMajority(t *testing.T) {
 	p := s.process(lockactor.WithTTL(shortTTL))
 	deleted, cutOff := p.lock("deleted"), p.lock("cut off")
 	awaitEverywhere(s, "deleted")
+	s.wantKept(shortTTL, deleted) // outlasts any renewal that reached a member before the lock did
 	for _, server := range servers[:2] {
 		s.must(server.Admin().Del(background, prefix+"deleted").Err())
 	}
