@@ -126,6 +126,8 @@ func (d *deployment) redirected(from *node, addr string) *node {
 		// that is importing its first does not.
 		options := *from.options
 		options.Addr, options.NodeAddress, options.PushNotificationProcessor = addr, addr, nil
+		// The other node's client writes to its own copy during handshakes.
+		options.MaintNotificationsConfig = d.shards.Options().MaintNotificationsConfig
 		client := d.shards.Options().NewClient(&options)
 		n := newNode(d, client, client.Options())
 		n.ownsClient = true
