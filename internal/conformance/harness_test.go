@@ -51,8 +51,9 @@ func (s site) run(name string, test func(site)) {
 	s.Run(name, func(t *testing.T) { test(site{t, s.topology}) })
 }
 
+// clients stay open as long as the topology, since a quorum's slowest member may get its releases after Close.
 func (s site) clients(options ...redistest.ClientOption) []redis.UniversalClient {
-	return s.topology.Endpoint().NewClients(s, options...)
+	return s.topology.NewClients(options...)
 }
 
 // patient keeps a client from giving up on a server that does not answer.
