@@ -28,6 +28,7 @@ const (
 func (n *node) listen() {
 	delay := minResubscribeDelay
 	for n.open.Err() == nil {
+		began := time.Now()
 		connected, err := n.receive()
 		n.listening.Store(false)
 		if errors.Is(err, redis.ErrClosed) {
@@ -35,7 +36,10 @@ func (n *node) listen() {
 			return
 		}
 		if connected && n.open.Err() == nil {
-			delay = minResubscribeDelay
+			// Each start and each break renews every hold, so a brief connection does not end the back-off.
+			if time.Since(began) > maxResubscribeDelay {
+				delay = minResubscribeDelay
+			}
 			n.deployment.refresh()
 			n.store.cfg.Listener.Interrupted()
 		}

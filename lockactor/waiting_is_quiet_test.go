@@ -130,6 +130,22 @@ func TestWaitingIsQuietYetSurvivesALostSubscription(t *testing.T) {
 	wantWithin(t, 5*pollInterval, began)
 }
 
+// Each new subscription renews every hold, so one that keeps breaking must not be retried at full speed.
+func TestWaitingIsQuietWhenEverySubscriptionBreaksAtOnce(t *testing.T) {
+	t.Parallel()
+	a := join(t, redistest.NewRealServer(t))
+	hold := a.lock(key)
+	began := time.Now()
+	for range 8 {
+		a.awaitSubscribers(1)
+		must(t, a.admin.ClientKillByFilter(t.Context(), "TYPE", "pubsub").Err())
+	}
+	if took := time.Since(began); took < 500*time.Millisecond {
+		t.Fatalf("subscribed 8 times in %v", took)
+	}
+	must(t, hold.Unlock())
+}
+
 func TestWaitingIsQuietForAUserWithoutChannels(t *testing.T) {
 	t.Parallel()
 	a := join(t, redistest.NewRealServer(t, redistest.ACL("~"+prefix+"* +@all")))
