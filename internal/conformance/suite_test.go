@@ -208,22 +208,25 @@ func inspect(s site) {
 	o.resolve()
 }
 
-// The first renewal is further off than the test waits, so only a message can tell the holder.
+// The renewal that follows the holder's subscription may end its first hold. The
+// next is further off than the test waits, so only a message can end the second.
 func breakByForce(s site) {
-	holder, operator := s.process(), s.process()
-	o := newStandoff("k", holder, s.process())
-	redistest.Eventually(s, "the holder and the waiter listen", func() bool {
-		return !slices.ContainsFunc(s.primaries("k"), func(server *redistest.Server) bool {
-			return len(server.Admin().PubSubChannels(background, prefix+"*").Val()) < 2
+	holder, waiter, operator := s.process(), s.process(), s.process()
+	for range 2 {
+		o := newStandoff("k", holder, waiter)
+		redistest.Eventually(s, "the holder and the waiter listen", func() bool {
+			return !slices.ContainsFunc(s.primaries("k"), func(server *redistest.Server) bool {
+				return len(server.Admin().PubSubChannels(background, prefix+"*").Val()) < 2
+			})
 		})
-	})
-	info := operator.inspect("k")
-	s.must(operator.Break(s.bounded(), info))
-	s.awaitEnd(o.hold, lockactor.ErrLost)
-	next := o.waiter.granted(o.next)
-	s.wantAbove(next.Fence(), o.hold.Fence())
-	s.wantError(operator.Break(s.bounded(), info), lockactor.ErrNotHeld)
-	o.waiter.unlock(next)
+		info := operator.inspect("k")
+		s.must(operator.Break(s.bounded(), info))
+		s.awaitEnd(o.hold, lockactor.ErrLost)
+		next := waiter.granted(o.next)
+		s.wantAbove(next.Fence(), o.hold.Fence())
+		s.wantError(operator.Break(s.bounded(), info), lockactor.ErrNotHeld)
+		waiter.unlock(next)
+	}
 }
 
 func fairOrder(s site) {
