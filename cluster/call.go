@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/actorlock/actorlock/internal/clock"
@@ -33,12 +34,16 @@ type Call struct {
 	Leave  bool  // leave the queue
 	// Unanswered says that an earlier call about this lock may still be waiting to go out.
 	Unanswered bool
+	// Deadline, unless zero, is when the sender gives the call up. From then on
+	// it is dropped from a lane's queue, and whatever it acquires is released.
+	Deadline clock.Time
 
 	undo bool // Release a quorum's partial acquisition, and wait at Place
 	slot uint16
 	delivery
 	lock     string
 	reserve  int64 // raise the fence mark at least this far with a grant
+	store    *Store
 	receiver Receiver
 
 	Reply Reply
@@ -77,10 +82,22 @@ type Receiver interface {
 	Replied(*Call)
 }
 
+type nobody struct{}
+
+func (nobody) Replied(*Call) {}
+
 func (c *Call) finish(reply Reply) {
+	mayHold := c.Acquire != "" && (reply.Held || (reply.Err != nil && !reply.Clean))
+	if mayHold && c.overdue(clock.Now()) {
+		// The sender's own release may have overtaken the acquisition.
+		c.store.Send(&Call{Name: c.Name, Release: c.Acquire, Deadline: clock.Now().Add(c.store.cfg.TTL)}, nobody{})
+		reply = Reply{Err: cmp.Or(reply.Err, errBacklog)}
+	}
 	c.Reply = reply
 	c.receiver.Replied(c)
 }
+
+func (c *Call) overdue(now clock.Time) bool { return c.Deadline != 0 && now >= c.Deadline }
 
 func (c *Call) releases() bool { return c.Release != "" || c.Leave || c.undo }
 

@@ -45,6 +45,9 @@ type flight struct {
 func (l *lane) add(call *Call) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if len(l.flights) == l.limit { // they may all be stuck, so that nothing is taken
+		l.shed(clock.Now())
+	}
 	l.queue = append(l.queue, call)
 	if len(l.queue) == 1 {
 		l.queuedAt = clock.Now()
@@ -53,6 +56,15 @@ func (l *lane) add(call *Call) {
 		l.launch(clock.Now())
 	} else if len(l.queue) == 1 {
 		l.dispatch(l.queuedAt)
+	}
+}
+
+// shed fails the overdue calls at the head of the queue, which would pile up in an outage.
+func (l *lane) shed(now clock.Time) {
+	for len(l.queue) > 0 && l.queue[0].overdue(now) {
+		go l.queue[0].fail(errBacklog, true)
+		l.queue[0] = nil
+		l.queue = l.queue[1:]
 	}
 }
 
@@ -115,6 +127,8 @@ func (l *lane) run(f *flight) {
 func (l *lane) take(f *flight, next chan *flight) (calls []*Call, parked bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	now := clock.Now()
+	l.shed(now)
 	if len(l.queue) == 0 {
 		l.flights = slices.DeleteFunc(l.flights, func(other *flight) bool { return other == f })
 		if parked = l.parked == nil; parked {
@@ -122,11 +136,11 @@ func (l *lane) take(f *flight, next chan *flight) (calls []*Call, parked bool) {
 		}
 		return nil, parked
 	}
-	f.takeoff = clock.Now()
+	f.takeoff = now
 	calls, l.queue = l.queue, nil
 	if len(calls) > maxCallsPerFlight {
 		calls, l.queue = calls[:maxCallsPerFlight:maxCallsPerFlight], calls[maxCallsPerFlight:]
-		l.dispatch(f.takeoff)
+		l.dispatch(now)
 	}
 	f.load = len(calls)
 	return calls, false

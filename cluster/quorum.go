@@ -97,6 +97,8 @@ func (s *Store) majority() int { return len(s.deployments)/2 + 1 }
 
 func (q *quorum) send(call *Call) {
 	ask := *call
+	// A slow member must still get its releases, and must not undo its part in a live lease.
+	ask.Deadline = 0
 	// Where we were in the minority, we are still in the queue.
 	ask.Leave, ask.Unanswered = call.releases(), true
 	if call.Acquire != "" {
@@ -146,10 +148,6 @@ func (q *quorum) undo(ask *Call, v *vote) {
 		}
 	}
 }
-
-type nobody struct{}
-
-func (nobody) Replied(*Call) {}
 
 // reserve guesses a number just above the fences that the members will offer,
 // for them to store along with the lock. A good guess saves a round trip, and

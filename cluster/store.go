@@ -87,7 +87,7 @@ func open(clients []redis.UniversalClient, cfg Config) (*Store, error) {
 // Send starts call and returns at once. The receiver gets the call back exactly
 // once, on another goroutine, with its Reply filled in.
 func (s *Store) Send(call *Call, receiver Receiver) {
-	call.receiver = receiver
+	call.store, call.receiver = s, receiver
 	call.lock = s.keys.lock(call.Name)
 	call.slot = slotOf(call.lock)
 	if s.quorum != nil {

@@ -150,6 +150,24 @@ func TestLostLateOrRepeatedAcquisitionLeavesAKeyForOneTTLAtMost(t *testing.T) {
 	wantEqual(t, "renewals", len(renewals.Commands()), 0)
 }
 
+func TestLostLateOrRepeatedGrantIsReleasedIfItWasGivenUp(t *testing.T) {
+	t.Parallel()
+	a := startPatient(t, shortLease)
+	a.warmUp()
+	trap := a.link.HoldCommand(acquisition)
+	ctx, cancel := context.WithCancel(t.Context())
+	request := a.ask(ctx, key)
+	trap.Wait()
+	cancel()
+	request.failsWith(context.Canceled)
+	a.awaitNothingLeft() // its release has overtaken it
+
+	releases := a.link.Record(release)
+	trap.Deliver()
+	redistest.Eventually(t, "the late grant is released", func() bool { return len(releases.Commands()) > 0 })
+	a.awaitNothingLeft()
+}
+
 func TestLostLateOrRepeatedScriptsAreLoadedAgain(t *testing.T) {
 	t.Parallel()
 	a := start(t, shortLease)

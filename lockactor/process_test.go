@@ -56,6 +56,16 @@ func start(t *testing.T, options ...lockactor.Option) *process {
 	return join(t, redistest.NewServer(t), options...)
 }
 
+// startPatient is start with a client that never gives up on a reply.
+func startPatient(t *testing.T, options ...lockactor.Option) *process {
+	t.Helper()
+	server, link := redistest.NewServer(t), redistest.NewLink(t)
+	patient := func(o *redis.UniversalOptions) { o.ReadTimeout = time.Hour }
+	p := joinWith(t, server, server.NewClient(patient, redistest.Through(link)), options...)
+	p.link = link
+	return p
+}
+
 // peer returns another process on the same server.
 func (p *process) peer(options ...lockactor.Option) *process {
 	p.t.Helper()

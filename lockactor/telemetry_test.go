@@ -25,7 +25,7 @@ type series map[string]int64
 // startMetered returns a process, and a function that reads its metrics and the seconds in its histograms.
 func startMetered(t *testing.T, options ...lockactor.Option) (*process, func() (series, map[string]float64)) {
 	reader := sdkmetric.NewManualReader()
-	p := start(t, append(options, lockactor.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))...)
+	p := startPatient(t, append(options, lockactor.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))...)
 	return p, func() (series, map[string]float64) {
 		var collected metricdata.ResourceMetrics
 		must(t, reader.Collect(t.Context(), &collected))
@@ -115,6 +115,25 @@ func TestMetricsCountRenewalFailuresAndLosses(t *testing.T) {
 	values, _ := read()
 	wantEqual(t, "losses", values["actorlock.losses{}"], 1)
 	wantEqual(t, "held", values["actorlock.held{}"], 0)
+}
+
+// On a patient client's stuck connections, a renewal can only fail by being dropped from the queue.
+func TestMetricsCountRenewalsThatWereSupersededInAnOutage(t *testing.T) {
+	t.Parallel()
+	a, read := startMetered(t)
+	var traps []*redistest.Trap
+	for range 5 { // one for each flight of the lane
+		traps = append(traps, a.link.HoldCommand(renewal))
+	}
+	hold := a.lock(key)
+	redistest.Eventually(t, "a renewal is dropped", func() bool {
+		values, _ := read()
+		return values["actorlock.renewal.failures{}"] > 0
+	})
+	for _, trap := range traps {
+		trap.Deliver()
+	}
+	must(t, hold.Unlock())
 }
 
 func TestTracesHaveASpanForEachWait(t *testing.T) {

@@ -61,8 +61,10 @@ func Spawn(ctx actor.Context, job Job) *actor.PID {
 func (r *renewer) Receive(ctx actor.Context) {
 	switch ctx.Message().(type) {
 	case *actor.Started, Again:
-		r.Alarms.Set(&r.retry, clock.Now().Add(min(r.TTL/retriesPerTTL, maxRetryDelay)), r)
-		r.Store.Send(&cluster.Call{Name: r.Name, Renew: r.Token}, r.Parent)
+		now := clock.Now()
+		r.Alarms.Set(&r.retry, now.Add(min(r.TTL/retriesPerTTL, maxRetryDelay)), r)
+		// A renewal that is still queued by this deadline has a successor.
+		r.Store.Send(&cluster.Call{Name: r.Name, Renew: r.Token, Deadline: now.Add(maxRetryDelay)}, r.Parent)
 	case *actor.Stopped:
 		r.Alarms.Clear(&r.retry)
 	}

@@ -183,7 +183,7 @@ func (m *Machine) failed(now clock.Time, err error, clean bool) {
 
 func (m *Machine) advanceLink(now clock.Time) {
 	l := &m.link
-	if l.call != nil && now >= m.callTimeout() {
+	if l.call != nil && now >= l.call.Deadline {
 		m.failed(now, errNoAnswer, false)
 	}
 	if l.unlocker != nil && now >= l.unlockBy {
@@ -201,15 +201,14 @@ func (m *Machine) advanceLink(now clock.Time) {
 	}
 }
 
-// callTimeout is when a grant would be of no use any more, whatever the client's timeouts.
-func (m *Machine) callTimeout() clock.Time { return m.link.sent.Add(m.cfg.TTL) }
-
 func (m *Machine) unanswered() bool { return m.link.call != nil || m.link.failure != nil }
 
 func (m *Machine) send(now clock.Time) {
 	l := &m.link
 	stale := l.stale[0]
 	call := &cluster.Call{Release: stale.token, Issued: stale.issued, Unanswered: l.failure != nil}
+	// By then a grant would be of no use, whatever the client's timeouts.
+	call.Deadline = now.Add(m.cfg.TTL)
 	if m.Waiting() > 0 && l.stales < len(l.stale) {
 		call.Acquire, call.Place = m.effects.NewToken(), l.place
 		switch {
@@ -239,7 +238,7 @@ func (m *Machine) linkAlarm() clock.Time {
 	}
 	alarm := l.nextCall
 	if l.call != nil {
-		alarm = m.callTimeout()
+		alarm = l.call.Deadline
 	}
 	if l.unlocker != nil {
 		alarm = min(alarm, l.unlockBy)
