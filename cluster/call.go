@@ -36,6 +36,7 @@ type Call struct {
 	Unanswered bool
 	// Deadline, unless zero, is when the sender gives the call up. From then on
 	// it is dropped from a lane's queue, and whatever it acquires is released.
+	// A renewal gets a new one in each lane; see [MaxRenewalWait].
 	Deadline clock.Time
 
 	undo bool // Release a quorum's partial acquisition, and wait at Place
@@ -82,15 +83,21 @@ type Receiver interface {
 	Replied(*Call)
 }
 
-type nobody struct{}
+// unawaited receives the calls that the Store makes to clean up. Close does not
+// wait for them, so they free what they have opened since.
+type unawaited struct{ store *Store }
 
-func (nobody) Replied(*Call) {}
+func (u unawaited) Replied(*Call) {
+	if u.store.open.Err() != nil {
+		u.store.Close()
+	}
+}
 
 func (c *Call) finish(reply Reply) {
 	mayHold := c.Acquire != "" && (reply.Held || (reply.Err != nil && !reply.Clean))
 	if mayHold && c.overdue(clock.Now()) {
 		// The sender's own release may have overtaken the acquisition.
-		c.store.Send(&Call{Name: c.Name, Release: c.Acquire, Deadline: clock.Now().Add(c.store.cfg.TTL)}, nobody{})
+		c.store.Send(&Call{Name: c.Name, Release: c.Acquire, Deadline: clock.Now().Add(c.store.cfg.TTL)}, unawaited{c.store})
 		reply = Reply{Err: cmp.Or(reply.Err, errBacklog)}
 	}
 	c.Reply = reply
@@ -108,6 +115,9 @@ const (
 	maxTurn           = 50 * time.Millisecond
 	roundTripsPerTurn = 8
 )
+
+// MaxRenewalWait is how long a lane keeps a renewal queued. Its sender must have repeated it by then.
+const MaxRenewalWait = time.Second
 
 // fenceLead is how many microseconds hand-offs may run ahead of the server's
 // clock. No restart or failover is that quick, so the clock still outruns them.

@@ -43,6 +43,9 @@ type flight struct {
 }
 
 func (l *lane) add(call *Call) {
+	if call.Renew != "" { // counted from here, or a slow redirect would use it up every time
+		call.Deadline = clock.Now().Add(MaxRenewalWait)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.flights) == l.limit { // they may all be stuck, so that nothing is taken

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"errors"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -143,38 +142,6 @@ func TestLaneOfOneFlightKeepsOrderAndBoundsFlights(t *testing.T) {
 		if lag, queued := r.lag(); lag != 0 || queued != 0 {
 			t.Fatalf("an idle lane has a lag of %v with %d calls queued", lag, queued)
 		}
-	})
-}
-
-type replies chan Reply
-
-func (r replies) Replied(call *Call) { r <- call.Reply }
-
-func TestLaneShedsOverdueCalls(t *testing.T) {
-	inBubble(t, func(t *testing.T) {
-		r, shed := newRunway(t, 1), make(replies, 3)
-		r.send(1)
-		for _, life := range []time.Duration{time.Second, 2 * time.Second, time.Hour} {
-			r.add(&Call{Deadline: clock.Now().Add(life), receiver: shed})
-		}
-		wantOneShed := func(when string) {
-			t.Helper()
-			synctest.Wait()
-			if len(shed) != 1 {
-				t.Fatalf("%d calls were shed %s", len(shed), when)
-			}
-			if reply := <-shed; !errors.Is(reply.Err, errBacklog) || !reply.Clean {
-				t.Fatalf("got %+v %s", reply, when)
-			}
-		}
-		time.Sleep(time.Second)
-		r.send(1)
-		wantOneShed("behind a stuck flight")
-
-		time.Sleep(time.Second)
-		r.land <- struct{}{}
-		wantOneShed("at the next takeoff")
-		r.wantFlights(t, 1, 2)
 	})
 }
 

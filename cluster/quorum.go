@@ -142,7 +142,7 @@ func (q *quorum) undo(ask *Call, v *vote) {
 		if !v.denied[i] {
 			waits := ask.Mode != Try && v.result.Err == nil
 			d.send(&Call{
-				Name: ask.Name, lock: ask.lock, slot: ask.slot, receiver: nobody{}, Unanswered: true,
+				Name: ask.Name, lock: ask.lock, slot: ask.slot, receiver: unawaited{q.store}, Unanswered: true,
 				Release: ask.Acquire, Place: ask.Place, undo: waits, Leave: !waits,
 			})
 		}

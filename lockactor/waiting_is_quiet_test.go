@@ -136,12 +136,12 @@ func TestWaitingIsQuietWhenEverySubscriptionBreaksAtOnce(t *testing.T) {
 	a := join(t, redistest.NewRealServer(t))
 	hold := a.lock(key)
 	began := time.Now()
-	for range 8 {
+	for range 14 { // six waits at least, as go-redis may add a brief subscription to each of ours
 		a.awaitSubscribers(1)
 		must(t, a.admin.ClientKillByFilter(t.Context(), "TYPE", "pubsub").Err())
 	}
 	if took := time.Since(began); took < 500*time.Millisecond {
-		t.Fatalf("subscribed 8 times in %v", took)
+		t.Fatalf("subscribed 14 times in %v", took)
 	}
 	must(t, hold.Unlock())
 }

@@ -22,7 +22,7 @@ type Again struct{}
 // once a maxRetryDelay, without waiting for the stuck ones.
 const (
 	retriesPerTTL = 15
-	maxRetryDelay = time.Second
+	maxRetryDelay = cluster.MaxRenewalWait
 )
 
 // A Job is one lease to renew.
@@ -61,10 +61,8 @@ func Spawn(ctx actor.Context, job Job) *actor.PID {
 func (r *renewer) Receive(ctx actor.Context) {
 	switch ctx.Message().(type) {
 	case *actor.Started, Again:
-		now := clock.Now()
-		r.Alarms.Set(&r.retry, now.Add(min(r.TTL/retriesPerTTL, maxRetryDelay)), r)
-		// A renewal that is still queued by this deadline has a successor.
-		r.Store.Send(&cluster.Call{Name: r.Name, Renew: r.Token, Deadline: now.Add(maxRetryDelay)}, r.Parent)
+		r.Alarms.Set(&r.retry, clock.Now().Add(min(r.TTL/retriesPerTTL, maxRetryDelay)), r)
+		r.Store.Send(&cluster.Call{Name: r.Name, Renew: r.Token}, r.Parent)
 	case *actor.Stopped:
 		r.Alarms.Clear(&r.retry)
 	}
