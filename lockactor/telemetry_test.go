@@ -23,9 +23,9 @@ import (
 type series map[string]int64
 
 // startMetered returns a process, and a function that reads its metrics and the seconds in its histograms.
-func startMetered(t *testing.T, options ...lockactor.Option) (*process, func() (series, map[string]float64)) {
+func startMetered(t *testing.T) (*process, func() (series, map[string]float64)) {
 	reader := sdkmetric.NewManualReader()
-	p := startPatient(t, append(options, lockactor.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))...)
+	p := startPatient(t, lockactor.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
 	return p, func() (series, map[string]float64) {
 		var collected metricdata.ResourceMetrics
 		must(t, reader.Collect(t.Context(), &collected))
