@@ -45,8 +45,13 @@ func fromServer(err error) bool {
 
 // passing reports whether a server's error describes a state that it will leave.
 func passing(err error) bool {
-	return serverWide(err) || says(err, "TRYAGAIN", "MOVED", "ASK", "NOSCRIPT", "OOM", "MISCONF", "NOREPLICAS", "UNBLOCKED")
+	return serverWide(err) || cutShort(err) ||
+		says(err, "TRYAGAIN", "MOVED", "ASK", "NOSCRIPT", "OOM", "MISCONF", "NOREPLICAS", "UNBLOCKED")
 }
+
+// cutShort reports whether a script was aborted halfway, because it used a key
+// that it had deleted from a migrating slot. Redis has no code for that.
+func cutShort(err error) bool { return strings.Contains(err.Error(), "non local key") }
 
 // serverWide reports whether a server's error has nothing to do with the keys asked for.
 func serverWide(err error) bool {

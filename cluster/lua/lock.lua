@@ -43,9 +43,15 @@ if releases > 0 then
   else
     call('ZREM', KEYS[QUEUES + 1], '') -- changes nothing, but fails on a replica, whose word does not count
   end
-  for step = 1, contended and releases or 0 do
-    released(KEYS[step + 1], KEYS[QUEUES + step], string.sub(verbs, step, step), reply[step + 2] == 1, ARGV[PLACES + step])
-  end
+end
+
+-- This cannot wait: in a migrating slot, the next use of a deleted key aborts the script.
+if ARGV[6] ~= '0' and tonumber(ARGV[6]) > tonumber(call('GET', KEYS[1]) or 0) then
+  call('SET', KEYS[1], ARGV[6])
+end
+
+for step = 1, contended and releases or 0 do
+  released(KEYS[step + 1], KEYS[QUEUES + step], string.sub(verbs, step, step), reply[step + 2] == 1, ARGV[PLACES + step])
 end
 
 local granted = false
@@ -62,12 +68,8 @@ for step = releases + 1, steps do
 end
 
 -- The clock keeps fences rising when the data is lost, the mark when the clock steps back.
-if granted or ARGV[6] ~= '0' then
-  local mark = math.max(tonumber(call('GET', KEYS[1]) or 0), tonumber(ARGV[6]))
-  if granted then
-    reply[1] = math.max(now, mark + 1)
-    mark = math.max(reply[1], tonumber(ARGV[7]))
-  end
-  call('SET', KEYS[1], string.format('%.0f', mark))
+if granted then
+  reply[1] = math.max(now, tonumber(call('GET', KEYS[1]) or 0) + 1)
+  call('SET', KEYS[1], string.format('%.0f', math.max(reply[1], tonumber(ARGV[7]))))
 end
 return reply

@@ -50,6 +50,32 @@ func TestCluster(t *testing.T) {
 		s.wantRefusal(p.try(names[1]), "ClusterClient")
 	})
 	s.run("SurvivesResharding", func(s site) { reshard(s, "{old}", cluster.BeginMigration) })
+	s.run("SurvivesAnUnlockThatReshardingCutsShort", func(s site) {
+		const name = "cut short"
+		o := newStandoff(name, s.process(lockactor.WithFair()), s.process())
+		local := o.holder.ask(name)
+		o.holder.awaitLocalWaiters(1)
+
+		// All the keys are still there, so the script starts, and fails once it has deleted one.
+		migration := cluster.BeginMigration(prefix + name)
+		o.holder.unlock(o.hold)
+		redistest.Eventually(s, "the release has run", func() bool {
+			return len(migration.From.Admin().Keys(background, prefix+name).Val()) == 0
+		})
+		migration.Finish()
+		for range 2 {
+			select {
+			case a := <-o.next:
+				s.must(a.err)
+				o.waiter.unlock(a.hold)
+			case a := <-local:
+				s.must(a.err)
+				o.holder.unlock(a.hold)
+			case <-s.bounded().Done():
+				s.Fatal("a waiter got no answer")
+			}
+		}
+	})
 	s.run("SurvivesReshardingOntoANewNode", func(s site) {
 		reshard(s, "{new}", func(key string) *redistest.Migration {
 			return cluster.BeginMigrationTo(key, cluster.AddPrimary())
