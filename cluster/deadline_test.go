@@ -95,7 +95,8 @@ func TestLateGrantsReleaseLeavesNoConnectionAfterClose(t *testing.T) {
 	importer := shards.AddPrimary() // with no slot yet, so the Store opens a client of its own
 	shards.BeginMigrationTo("k", importer)
 	link := redistest.NewLink(t, importer.Addr())
-	store, err := Open(shards.NewClients(redistest.Through(link))[0], longLease)
+	client := shards.NewClients(redistest.Through(link))[0]
+	store, err := Open(client, longLease)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -104,7 +105,7 @@ func TestLateGrantsReleaseLeavesNoConnectionAfterClose(t *testing.T) {
 	releases := link.Record(redistest.ScriptOn("k"))
 	late := Call{Name: "k", Acquire: store.NewToken(), Deadline: clock.Now(), store: store, receiver: make(replies, 1)}
 	late.finish(Reply{Held: true})
-	redistest.Eventually(t, "the release is redirected, and its connection closed", func() bool {
-		return len(releases.Commands()) > 0 && link.Conns() == 0
-	})
+	redistest.Eventually(t, "the release is redirected", func() bool { return len(releases.Commands()) > 0 })
+	_ = client.Close() // it may have asked the importer for the slots
+	redistest.Eventually(t, "no connection is left", func() bool { return link.Conns() == 0 })
 }
