@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"errors"
-	"log/slog"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -11,19 +10,6 @@ import (
 	"github.com/actorlock/actorlock/internal/clock"
 	"github.com/actorlock/actorlock/internal/redistest"
 )
-
-type deaf struct{}
-
-func (deaf) Freed(string)  {}
-func (deaf) Broken(string) {}
-func (deaf) Subscribed()   {}
-func (deaf) Interrupted()  {}
-
-var longLease = Config{TTL: time.Hour, Logger: slog.New(slog.DiscardHandler), Listener: deaf{}}
-
-type replies chan Reply
-
-func (r replies) Replied(call *Call) { r <- call.Reply }
 
 func TestLaneShedsOverdueCalls(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
@@ -78,9 +64,8 @@ func TestQuorumReleasesAGrantThatComesPastItsDeadline(t *testing.T) {
 	}
 	defer store.Close()
 
-	answer := make(replies, 1)
-	store.Send(&Call{Name: "k", Acquire: store.NewToken(), Deadline: clock.Now()}, answer)
-	if reply := redistest.Receive(t, "the reply", answer); reply.Held || !errors.Is(reply.Err, errBacklog) {
+	reply := replyTo(t, store, Call{Name: "k", Acquire: store.NewToken(), Deadline: clock.Now()})
+	if reply.Held || !errors.Is(reply.Err, errBacklog) {
 		t.Fatalf("got %+v", reply)
 	}
 	redistest.Eventually(t, "each member has the grant's fence, and not its key", func() bool {

@@ -34,15 +34,14 @@ const (
 // A fixture is a Store on a server where the test plays a process of version 1 by hand.
 type fixture struct {
 	*testing.T
-	store   *Store
-	redis   *redis.Client
-	replies chan Reply
-	hints   chan string
+	store *Store
+	redis *redis.Client
+	hints chan string
 }
 
 func newFixture(t *testing.T) *fixture {
 	server := redistest.NewServer(t)
-	f := &fixture{T: t, redis: server.Admin(), replies: make(chan Reply, 1), hints: make(chan string, 16)}
+	f := &fixture{T: t, redis: server.Admin(), hints: make(chan string, 16)}
 	var err error
 	f.store, err = Open(server.NewClient(), Config{
 		Prefix: "redis_lock:", TTL: time.Minute, Label: "my label", Logger: slog.New(slog.DiscardHandler), Listener: f,
@@ -52,7 +51,6 @@ func newFixture(t *testing.T) *fixture {
 	return f
 }
 
-func (f *fixture) Replied(call *Call) { f.replies <- call.Reply }
 func (f *fixture) Freed(name string)  { f.hints <- "freed " + name }
 func (f *fixture) Broken(name string) { f.hints <- "broken " + name }
 func (f *fixture) Subscribed()        { f.hints <- "subscribed" }
@@ -68,8 +66,7 @@ func (f *fixture) must(err error) {
 func (f *fixture) call(call Call) Reply {
 	f.Helper()
 	call.Name = "order:42"
-	f.store.Send(&call, f)
-	reply := redistest.Receive(f, "a reply", f.replies)
+	reply := replyTo(f.T, f.store, call)
 	f.must(reply.Err)
 	return reply
 }

@@ -16,18 +16,13 @@ func TestReleaseThatAMigrationCutsShortRaisesTheMark(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer store.Close()
-	send := func(call Call) Reply {
-		answer := make(replies, 1)
-		store.Send(&call, answer)
-		return redistest.Receive(t, "the reply", answer)
-	}
 
 	token, slot, source := store.NewToken(), slotOf("k"), shards.Primary("k").Admin()
-	issued := send(Call{Name: "k", Acquire: token}).Fence + 100
+	issued := replyTo(t, store, Call{Name: "k", Acquire: token}).Fence + 100
 	source.ZAdd(ctx, store.keys.queue(slot, "k"), redis.Z{Score: 1, Member: peer})
 	shards.BeginMigration("k")
 
-	reply := send(Call{Name: "k", Release: token, Issued: issued, Acquire: store.NewToken(), Mode: Yield})
+	reply := replyTo(t, store, Call{Name: "k", Release: token, Issued: issued, Acquire: store.NewToken(), Mode: Yield})
 	if reply.Err == nil || Misconfigured(reply.Err) || reply.Clean {
 		t.Errorf("got %+v, want a passing error", reply)
 	}

@@ -130,16 +130,23 @@ func TestLostLateOrRepeatedReleaseIsRetriedThroughAnOutage(t *testing.T) {
 	a.awaitNothingLeft()
 }
 
+// abandonAcquisition cancels a wait whose command is still held back by the returned trap.
+func (p *process) abandonAcquisition() *redistest.Trap {
+	p.t.Helper()
+	p.warmUp()
+	trap := p.link.HoldCommand(acquisition)
+	ctx, cancel := context.WithCancel(p.t.Context())
+	request := p.ask(ctx, key)
+	trap.Wait()
+	cancel()
+	request.failsWith(context.Canceled)
+	return trap
+}
+
 func TestLostLateOrRepeatedAcquisitionLeavesAKeyForOneTTLAtMost(t *testing.T) {
 	t.Parallel()
 	a := start(t, shortLease)
-	a.warmUp()
-	trap := a.link.HoldCommand(acquisition)
-	ctx, cancel := context.WithCancel(t.Context())
-	request := a.ask(ctx, key)
-	late := trap.Wait()
-	cancel()
-	request.failsWith(context.Canceled)
+	late := a.abandonAcquisition().Wait()
 	a.link.Reset()
 	a.awaitNothingLeft()
 
@@ -153,13 +160,7 @@ func TestLostLateOrRepeatedAcquisitionLeavesAKeyForOneTTLAtMost(t *testing.T) {
 func TestLostLateOrRepeatedGrantIsReleasedIfItWasGivenUp(t *testing.T) {
 	t.Parallel()
 	a := startPatient(t, shortLease)
-	a.warmUp()
-	trap := a.link.HoldCommand(acquisition)
-	ctx, cancel := context.WithCancel(t.Context())
-	request := a.ask(ctx, key)
-	trap.Wait()
-	cancel()
-	request.failsWith(context.Canceled)
+	trap := a.abandonAcquisition()
 	a.awaitNothingLeft() // its release has overtaken it
 
 	releases := a.link.Record(release)

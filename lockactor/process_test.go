@@ -59,11 +59,7 @@ func start(t *testing.T, options ...lockactor.Option) *process {
 // startPatient is start with a client that never gives up on a reply.
 func startPatient(t *testing.T, options ...lockactor.Option) *process {
 	t.Helper()
-	server, link := redistest.NewServer(t), redistest.NewLink(t)
-	patient := func(o *redis.UniversalOptions) { o.ReadTimeout = time.Hour }
-	p := joinWith(t, server, server.NewClient(patient, redistest.Through(link)), options...)
-	p.link = link
-	return p
+	return joinTuned(t, redistest.NewServer(t), func(o *redis.UniversalOptions) { o.ReadTimeout = time.Hour }, options...)
 }
 
 // peer returns another process on the same server.
@@ -75,8 +71,13 @@ func (p *process) peer(options ...lockactor.Option) *process {
 // join returns a process that reaches server over a link of its own.
 func join(t *testing.T, server *redistest.Server, options ...lockactor.Option) *process {
 	t.Helper()
+	return joinTuned(t, server, func(*redis.UniversalOptions) {}, options...)
+}
+
+func joinTuned(t *testing.T, server *redistest.Server, tune redistest.ClientOption, options ...lockactor.Option) *process {
+	t.Helper()
 	link := redistest.NewLink(t)
-	p := joinWith(t, server, server.NewClient(redistest.Through(link)), options...)
+	p := joinWith(t, server, server.NewClient(tune, redistest.Through(link)), options...)
 	p.link = link
 	return p
 }

@@ -1,0 +1,30 @@
+package cluster
+
+import (
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/actorlock/actorlock/internal/redistest"
+)
+
+type deaf struct{}
+
+func (deaf) Freed(string)  {}
+func (deaf) Broken(string) {}
+func (deaf) Subscribed()   {}
+func (deaf) Interrupted()  {}
+
+var longLease = Config{TTL: time.Hour, Logger: slog.New(slog.DiscardHandler), Listener: deaf{}}
+
+type replies chan Reply
+
+func (r replies) Replied(call *Call) { r <- call.Reply }
+
+// replyTo sends call and waits for it.
+func replyTo(t *testing.T, store *Store, call Call) Reply {
+	t.Helper()
+	answer := make(replies, 1)
+	store.Send(&call, answer)
+	return redistest.Receive(t, "a reply", answer)
+}
