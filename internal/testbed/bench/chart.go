@@ -25,7 +25,7 @@ func chart(results []result) string {
 
 	var rows []result
 	for _, r := range results {
-		if _, compared := r.ratio(rate); compared && r.table != wideTable {
+		if _, compared := r.ratio(rate); compared && (r.table == leadTable || r.table == targetTable) {
 			rows = append(rows, r)
 		}
 	}

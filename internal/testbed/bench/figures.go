@@ -21,7 +21,7 @@ var (
 	rate       = &metric{"grants/s", number, true}
 	elapsed    = &metric{"time", seconds, false}
 	timeEach   = &metric{"time each", seconds, false}
-	waitP50    = &metric{"p50 wait", seconds, false}
+	waitP50    = &metric{"median wait", seconds, false}
 	waitP99    = &metric{"p99 wait", seconds, false}
 	waitMax    = &metric{"max wait", seconds, false}
 	leastShare = &metric{"least share", number, true}
@@ -32,6 +32,7 @@ var (
 	goroutines = &metric{"goroutines a lock", number, false}
 	lost       = &metric{"lost", number, false}
 	idleCalls  = &metric{"calls/s an idle waiter", number, false}
+	keysAhead  = &metric{"keys taken ahead", number, false}
 
 	writerP99   = &metric{"writer's p99 wait", seconds, false}
 	writes      = &metric{"writes/s", number, true}
@@ -39,7 +40,7 @@ var (
 
 	metrics = []*metric{
 		rate, elapsed, timeEach, waitP50, waitP99, waitMax, writerP99, writes, permitsUsed, leastShare,
-		redisCPU, redisCalls, allocs, bytesEach, goroutines, lost, idleCalls,
+		redisCPU, redisCalls, allocs, bytesEach, goroutines, lost, idleCalls, keysAhead,
 	}
 )
 

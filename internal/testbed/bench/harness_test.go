@@ -84,7 +84,7 @@ func TestReportJudgesAgainstTheBestPeer(t *testing.T) {
 
 // The long rows are left out; the rest show that every way of driving actorlock works and excludes.
 func TestOurSmallWorkloadsRun(t *testing.T) {
-	selected, err := choose(`^(fleet|readers|semaphore|skewed|re-entry|quorum-solo|(cancel|keys|close)-1000)$|-[12]$`, "ours")
+	selected, err := choose(`^(service|conversation|release|metrics|fleet|readers|semaphore|skewed|re-entry|quorum-solo|(cancel|keys|close)-1000)$|-[12]$`, "ours")
 	if err != nil {
 		t.Fatal(err)
 	}

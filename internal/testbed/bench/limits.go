@@ -35,19 +35,15 @@ func channelLimit(l load) contender {
 	})
 }
 
-func roundTripLimit() contender {
-	return limit("two bare round trips", solo.of(func(r *rig) driver {
-		client := r.clients()[0]
-		return looping(func(c *caller) error {
-			for range 2 {
-				if err := client.Ping(context.Background()).Err(); err != nil {
-					return err
-				}
-			}
-			c.work()
-			return nil
-		})
-	}))
+func roundTripLimit() contender { return limit("two bare round trips", solo.of(pinging)) }
+
+// linkLimit shows what the link allows. Its wait is the link's round trip under that load.
+func linkLimit(l load) contender { return limit("a PING in place of each call", l.of(pinging)) }
+
+func pinging(r *rig) driver {
+	client := r.clients()[0]
+	ping := unlockFunc(func() error { return client.Ping(context.Background()).Err() })
+	return looping(func(c *caller) error { return c.workUnder(ping, ping()) })
 }
 
 func pipelineLimit(callers int) contender {

@@ -20,6 +20,8 @@ type load struct {
 	held      time.Duration
 	stretch   time.Duration // multiplies -duration, for loads with few grants a second
 
+	checkHoarding bool // also measure keysAhead
+
 	limit      int           // how many callers may have a key at once, if more than one
 	writeEvery time.Duration // how often a further caller takes the whole key with write
 	write      lockFunc
@@ -54,7 +56,11 @@ func (l load) of(open process) trial {
 		warmUp := l
 		warmUp.callers, warmUp.held = min(l.callers, 256), max(l.held, 100*time.Microsecond)
 		warmUp.run(r, drivers, "warm", 30*time.Millisecond)
-		return l.run(r, drivers, "timed", r.duration*max(l.stretch, 1))
+		f := l.run(r, drivers, "timed", r.duration*max(l.stretch, 1))
+		if l.checkHoarding {
+			f[keysAhead] = l.countKeysAhead(r, drivers)
+		}
+		return f
 	}
 }
 

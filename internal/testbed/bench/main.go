@@ -2,6 +2,7 @@
 //
 //	go run -C internal/testbed/bench .                                   # everything
 //	go run -C internal/testbed/bench . -run '^fan-in$' -contenders ours  # one row
+//	go run -C internal/testbed/bench . -run '^service$' -duration 3s -cpuprofile /tmp/cpu.prof
 //	go run -C internal/testbed/bench . -list
 //
 // Relative paths start in internal/testbed/bench. It prints Markdown tables, and fails if a contender
@@ -30,8 +31,8 @@ var (
 	duration   = flag.Duration("duration", 300*time.Millisecond, "length of one timed loop")
 	repeats    = flag.Int("repeats", 3, "interleaved repeats of each contender, of which the median counts")
 	outDir     = flag.String("out", "", "write summary.md, details.md and chart.svg to this `directory`")
-	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile of the whole run to this `file`")
-	memProfile = flag.String("memprofile", "", "write an allocation profile of the whole run to this `file`")
+	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this `file`; only ours runs, unless -contenders is given")
+	memProfile = flag.String("memprofile", "", "like -cpuprofile, but write an allocation profile to this `file`")
 	list       = flag.Bool("list", false, "list the workloads and their contenders, and run nothing")
 )
 
@@ -46,6 +47,9 @@ func main() {
 func run() error {
 	if *repeats < 1 || *duration <= 0 || flag.NArg() > 0 {
 		return errors.New("want a positive -repeats and -duration, and no arguments")
+	}
+	if *chosen == "" && *cpuProfile+*memProfile != "" {
+		*chosen = "ours"
 	}
 	selected, err := choose(*pattern, *chosen)
 	if err != nil {

@@ -17,10 +17,7 @@ import (
 
 // actorlock opens one process: its own connections, actor system and Locker.
 func (r *rig) actorlock(extra ...lockactor.Option) (*lockactor.Locker, *actor.ActorSystem) {
-	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
-		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	}))
-	r.Cleanup(system.Shutdown)
+	system := r.actorSystem()
 	options := append([]lockactor.Option{lockactor.WithTTL(r.ttl)}, extra...)
 	var locks *lockactor.Locker
 	var err error
@@ -38,6 +35,14 @@ func (r *rig) actorlock(extra ...lockactor.Option) (*lockactor.Locker, *actor.Ac
 	return locks, system
 }
 
+func (r *rig) actorSystem() *actor.ActorSystem {
+	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
+		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	}))
+	r.Cleanup(system.Shutdown)
+	return system
+}
+
 func actorlockWith(options ...lockactor.Option) library {
 	return func(r *rig) lockFunc {
 		locks, _ := r.actorlock(options...)
@@ -49,10 +54,29 @@ func lockOf(locks *lockactor.Locker) lockFunc {
 	return func(ctx context.Context, key string) (hold, error) { return locks.Lock(ctx, key) }
 }
 
+// releasing ends each hold with Release, which does not wait for Redis.
+func releasing(r *rig) driver {
+	locks, _ := r.actorlock()
+	return looping(func(c *caller) error {
+		held, err := locks.Lock(c.ctx, c.key)
+		if err == nil {
+			c.work()
+			held.Release()
+		}
+		return err
+	})
+}
+
+func withMetrics(r *rig) driver { return actorlockWith(metered()).process(r) }
+
+func metered() lockactor.Option {
+	return lockactor.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader())))
+}
+
 // withTelemetry records every metric and span, and exports none.
 func withTelemetry(r *rig) driver {
 	return actorlockWith(
-		lockactor.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(sdkmetric.NewManualReader()))),
+		metered(),
 		lockactor.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSyncer(tracetest.NewNoopExporter()))),
 	).process(r)
 }

@@ -20,7 +20,7 @@ func sharedRows() []workload {
 	return []workload{
 		define("readers", "4 processes of 64, one key, a writer every 10 ms", readers.againstBaseline()...).
 			wants(timesPeer(rate, 50), noWorseThan(writerP99, 0.020), fairShare),
-		define("semaphore", "8 permits, 4 processes of 64, 1 ms held, 1 ms round trip", append(permits.againstBaseline(),
+		define("semaphore", "8 permits, 4 processes of 64, 1 ms held, 1 ms link", append(permits.againstBaseline(),
 			contender{name: "gated", run: permits.sharedBy(behindGate(sortedSet))}, channelLimit(permits))...).
 			on(distant).wants(timesPeer(rate, 2), noWorseThan(permitsUsed, 0.9), fairShare),
 	}

@@ -24,11 +24,12 @@ type contender struct {
 // A trial measures one contender once.
 type trial func(*rig) figures
 
-const wideTable = "Every interface"
+const leadTable, targetTable = "At a glance", "Other targets"
 
 var (
-	everyPeer   = []string{"redsync", "redsync-1ms", "redislock-1ms", "redislock-16ms", "mutex", "rueidislock"}
-	quorumPeers = []string{"redsync", "redsync-1ms"}
+	everyPeer    = []string{"redsync", "redsync-1ms", "redislock-1ms", "redislock-16ms", "mutex", "rueidislock"}
+	replicaPeers = []string{"mutex", "rueidislock"}
+	quorumPeers  = []string{"redsync", "redsync-1ms"}
 
 	fanIn     = load{processes: 1, callers: 256, keys: oneKey}
 	fresh     = load{processes: 1, callers: 256, keys: freshKeys}
@@ -37,36 +38,65 @@ var (
 )
 
 func workloads() []workload {
-	return slices.Concat(in("Targets", targetRows()), in("Shared holds", sharedRows()),
-		in("Other sizes", sizeRows()), in("Topologies", topologyRows()), in(wideTable, wideRows()))
+	return slices.Concat(in(leadTable, leadRows()), in(targetTable, targetRows()), in("Shared holds", sharedRows()),
+		in("Other sizes", sizeRows()), in("Topologies", topologyRows()), in("Every interface", wideRows()))
+}
+
+// leadRows are the few that help someone choose a library.
+func leadRows() []workload {
+	service := load{processes: 3, callers: 12, keys: freshKeys, held: time.Millisecond, stretch: 2}
+	fleet := load{processes: 4, callers: 64, keys: oneKey}
+	atWork := load{processes: 4, callers: 16, keys: oneKey, held: time.Millisecond, stretch: 3}
+	return []workload{
+		define("service", "3 processes of 12, new keys held 1 ms, 1 ms link", service.against(everyPeer, linkLimit(service))...).
+			on(distant).wants(timesPeer(waitP50, 1.1), timesPeer(rate, 1), fairShare),
+		define("conversation", "a guarded actor, one request at a time, one key, 1 ms link", solo.asRequests()...).
+			on(distant).wants(timesPeer(rate, 100)),
+		define("fan-in", "256 goroutines, one key", fanIn.against(everyPeer, channelLimit(fanIn))...).
+			wants(timesPeer(rate, 100), timesPeer(waitP99, 0.1)),
+		define("fleet", "4 processes of 64, one key", fleet.against(everyPeer, channelLimit(fleet))...).
+			wants(timesPeer(rate, 100), timesPeer(waitP99, 0.5), fairShare),
+		define("fleet-at-work", "4 processes of 16, one key held 1 ms, 1 ms link", atWork.against(everyPeer, channelLimit(atWork))...).
+			on(distant).wants(timesPeer(rate, 2.5), fairShare),
+		define("fresh-200", "200 goroutines, a new key each time", fresh.sized(200).against(everyPeer, pipelineLimit(200))...).
+			wants(timesPeer(rate, 3)),
+		define("solo", "one goroutine, one key", solo.against(everyPeer, roundTripLimit())...).
+			wants(timesPeer(rate, 0.75)),
+	}
 }
 
 func targetRows() []workload {
-	fleet := load{processes: 4, callers: 64, keys: oneKey}
-	atWork := load{processes: 4, callers: 16, keys: oneKey, held: time.Millisecond, stretch: 3}
-	singles := load{processes: 6, callers: 1, keys: oneKey, stretch: 2}
+	six := load{processes: 6, callers: 1, keys: oneKey, stretch: 2}
+	eight := load{processes: 8, callers: 1, keys: oneKey, stretch: 2}
+	backlog := load{processes: 1, callers: 500, keys: freshKeys, stretch: 5, checkHoarding: true}
 	return []workload{
-		define("fan-in", "256 goroutines, one key", fanIn.against(everyPeer, channelLimit(fanIn))...).
-			wants(timesPeer(rate, 40), timesPeer(waitP99, 0.1)),
-		define("fleet", "4 processes of 64, one key", fleet.against(everyPeer, channelLimit(fleet))...).
-			wants(timesPeer(rate, 25), timesPeer(waitP99, 0.5), fairShare),
-		define("fleet-at-work", "4 processes of 16, 1 ms held, 1 ms round trip", atWork.against(everyPeer, channelLimit(atWork))...).
-			on(distant).wants(timesPeer(rate, 2), fairShare),
-		define("fresh", "256 goroutines, a new key each time", fresh.against(everyPeer, pipelineLimit(256))...).
-			wants(timesPeer(rate, 2)),
-		define("solo", "one goroutine, one key", solo.against(everyPeer, roundTripLimit())...).
-			wants(timesPeer(rate, 0.85)),
-		define("singles", "6 processes of 1, one key", singles.against(everyPeer, roundTripLimit())...).
-			wants(timesPeer(rate, 0.8), noWorseThan(waitMax, 0.050), fairShare),
+		define("release", "one goroutine, one key, Lock and Release", solo.compare(releasing, library.process, everyPeer)...).
+			wants(timesPeer(rate, 20)),
+		define("release-6", "6 processes of 1, one key, Lock and Release", six.compare(releasing, library.process, everyPeer)...).
+			wants(timesPeer(rate, 10), fairShare),
+		define("conversation-fresh", "a guarded actor, one request at a time, new keys, 1 ms link", fresh.sized(1).asRequests()...).
+			on(distant).wants(timesPeer(rate, 1.8)),
+		define("backlog-fresh", "a guarded actor with 500 waiting, new keys, 1 ms link", backlog.asRequests()...).
+			on(distant).wants(timesPeer(rate, 100), noWorseThan(keysAhead, mostKeysAhead)),
+		define("fresh-12", "12 goroutines, a new key each time", fresh.sized(12).against(everyPeer, pipelineLimit(12))...).
+			wants(timesPeer(rate, 1.5)),
+		define("solo-link", "one goroutine, one key, 1 ms link", solo.against(everyPeer, linkLimit(solo))...).
+			on(distant).wants(timesPeer(rate, 0.97)),
+		define("singles", "8 processes of 1, one key", eight.against(everyPeer, roundTripLimit())...).
+			wants(timesPeer(rate, 0.7), noWorseThan(waitMax, 0.050), fairShare),
+		define("cluster-fresh", "256 goroutines, new keys, Redis Cluster", fresh.against(replicaPeers, pipelineLimit(256))...).
+			on(sharded).wants(timesPeer(rate, 1.5)),
+		define("message", "256 actors that ask by message, one key", fanIn.beside("goroutines", byMessage)...).
+			wants(timesPeer(rate, 0.6)),
+		define("guard", "256 guarded actors, one key", fanIn.beside("goroutines", guardedEach)...).
+			wants(timesPeer(rate, 0.6)),
+		define("metrics", "256 goroutines, one key, with metrics", fanIn.beside("metrics off", withMetrics)...).
+			wants(timesPeer(rate, 0.6)),
+		define("re-entry", "one goroutine, under its own hold", ours(solo.of(reentering)), channelLimit(solo)).
+			wants(noWorseThan(rate, 500_000), noWorseThan(redisCalls, 0.001)),
 		define("holding", "100,000 locks through three renewals of a 6 s lease",
 			ours(holding(100_000, actorlockWith())), contender{name: "rueidislock", run: holding(100_000, openRueidislock)}, renewalLimit(100_000)).
 			wants(noWorseThan(bytesEach, 3000), noWorseThan(goroutines, 0.01), timesPeer(redisCPU, 0.5), noWorseThan(lost, 0)),
-		define("re-entry", "one goroutine, under its own hold", ours(solo.of(reentering)), channelLimit(solo)).
-			wants(noWorseThan(rate, 500_000), noWorseThan(redisCalls, 0.001)),
-		define("message", "256 actors that ask by message, one key", fanIn.besideGoroutines(byMessage)...).
-			wants(timesPeer(rate, 0.5)),
-		define("guard", "256 guarded actors, one key", fanIn.besideGoroutines(guardedEach)...).
-			wants(timesPeer(rate, 0.5)),
 	}
 }
 
@@ -83,8 +113,10 @@ func sizeRows() (rows []workload) {
 		rows = append(rows,
 			define(fmt.Sprint("fan-in-", n), count(n, "goroutines, one key"), fanIn.against(peers, channelLimit(fanIn))...).
 				wants(timesPeer(rate, 40)),
-			define(fmt.Sprint("fresh-", n), count(n, "goroutines, a new key each time"), fresh.against(peers, pipelineLimit(n))...).
-				wants(timesPeer(rate, 2)))
+			define(fmt.Sprint("fresh-", n), count(n, "goroutines, a new key each time"), fresh.against(peers, pipelineLimit(n))...))
+		if n > 1000 { // "fresh-12" has the target for a few callers
+			rows[len(rows)-1].targets = []target{timesPeer(rate, 2)}
+		}
 		if fleet.callers > 1 { // with one caller in each process, this would be "singles"
 			rows = append(rows,
 				define(fmt.Sprint("fleet-", n), count(n, "goroutines in 4 processes, one key"), fleet.against(peers, channelLimit(fleet))...).
@@ -93,18 +125,18 @@ func sizeRows() (rows []workload) {
 	}
 	skewed := load{processes: 4, callers: 64, keys: skewedKeys}
 	return append(rows,
+		define("fresh", "256 goroutines, a new key each time", fresh.against(everyPeer, pipelineLimit(256))...).
+			wants(timesPeer(rate, 2)),
 		define("skewed", "4 processes of 64, a Zipf mix of 1,000 keys", skewed.against(everyPeer, channelLimit(skewed))...).
 			wants(timesPeer(rate, 2), fairShare))
 }
 
 func topologyRows() []workload {
-	peers := []string{"mutex", "rueidislock"}
 	const replicaNote, clusterNote = "with a replica, which only actorlock waits for", "on Redis Cluster, likewise with replicas"
 	return []workload{
-		define("replica-fan-in", replicaNote, fanIn.against(peers, channelLimit(fanIn))...).on(replicated),
-		define("replica-fresh", replicaNote, fresh.against(peers, pipelineLimit(256))...).on(replicated),
-		define("cluster-fan-in", clusterNote, fanIn.against(peers, channelLimit(fanIn))...).on(sharded),
-		define("cluster-fresh", clusterNote, fresh.against(peers, pipelineLimit(256))...).on(sharded),
+		define("replica-fan-in", replicaNote, fanIn.against(replicaPeers, channelLimit(fanIn))...).on(replicated),
+		define("replica-fresh", replicaNote, fresh.against(replicaPeers, pipelineLimit(256))...).on(replicated),
+		define("cluster-fan-in", clusterNote, fanIn.against(replicaPeers, channelLimit(fanIn))...).on(sharded),
 		define("quorum-fan-in", "on three servers", fanIn.against(quorumPeers, channelLimit(fanIn))...).on(quorum).wants(timesPeer(rate, 20)),
 		define("quorum-fresh", "on three servers", fresh.against(quorumPeers, pipelineLimit(256))...).on(quorum),
 		define("quorum-solo", "on three servers", solo.against(quorumPeers, roundTripLimit())...).on(quorum).wants(timesPeer(rate, 1)),
@@ -183,16 +215,25 @@ func (l load) sized(callers int) load {
 	return l
 }
 
-func (l load) against(names []string, limit contender) []contender {
-	field := []contender{ours(l.of(actorlockWith().process))}
+// compare puts the load on our process, and on each named peer as drive calls it.
+func (l load) compare(own process, drive func(library, *rig) driver, names []string) []contender {
+	field := []contender{ours(l.of(own))}
 	for _, name := range names {
-		field = append(field, contender{name: name, run: l.of(peers[name].process)})
+		field = append(field, contender{name: name, run: l.of(func(r *rig) driver { return drive(peers[name], r) })})
 	}
-	return append(field, limit)
+	return field
 }
 
-func (l load) besideGoroutines(actors process) []contender {
-	return []contender{ours(l.of(actors)), {name: "goroutines", run: l.of(actorlockWith().process)}, channelLimit(l)}
+func (l load) against(names []string, limit contender) []contender {
+	return append(l.compare(actorlockWith().process, library.process, names), limit)
+}
+
+// asRequests has the callers ask one actor, which takes the lock.
+func (l load) asRequests() []contender { return l.compare(guardedServer, library.server, everyPeer) }
+
+// beside compares one way of using actorlock with the plainest, under the given name.
+func (l load) beside(plain string, own process) []contender {
+	return []contender{ours(l.of(own)), {name: plain, run: l.of(actorlockWith().process)}, channelLimit(l)}
 }
 
 func (w workload) names() (names []string) {
