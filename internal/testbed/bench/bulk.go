@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -28,15 +30,53 @@ func holding(n int, open library) trial {
 		time.Sleep(r.ttl + r.ttl/12)
 		f := figures{redisCPU: costs().redisCPU / float64(n)}
 
-		// A lock is lost if its holder says so, or if Redis no longer has it.
-		kept := slices.DeleteFunc(slices.Clone(holds), func(h hold) bool { return contextOf(h).Err() != nil })
-		f[lost] = float64(max(n-len(kept), n-r.count("*held:*")))
+		f[lost] = r.countLost(holds)
 		bytesAfter, goroutinesAfter := footprint()
 		f[bytesEach], f[goroutines] = (bytesAfter-bytesBefore)/float64(n), max(goroutinesAfter-goroutinesBefore, 0)/float64(n)
 		runtime.KeepAlive(keys)
 		r.check(inParallel(n, func(i int) error { return ignoring(lockactor.ErrLost, holds[i].Unlock()) }))
 		return f
 	}
+}
+
+// keeping takes n locks, keeps them through six renewals of the lease, and says what that cost.
+func keeping(n int, ttl time.Duration) trial {
+	return func(r *rig) figures {
+		r.ttl = ttl
+		lock, holds := actorlockWith()(r), make([]hold, n)
+		debug.FreeOSMemory() // what earlier trials have left
+		r.check(resetPeakResident())
+		refusal := inParallel(n, func(i int) error {
+			held, err := lock(context.Background(), "held:"+strconv.Itoa(i))
+			if err == nil {
+				holds[i] = held
+			}
+			return err
+		})
+		holds = slices.DeleteFunc(holds, func(h hold) bool { return h == nil })
+		if len(holds) == 0 {
+			r.check(refusal)
+		}
+		span, cpuBefore := 2*ttl+ttl/12, r.read(ownCPU)
+		time.Sleep(span)
+		cores := (r.read(ownCPU) - cpuBefore) / span.Seconds()
+		f := figures{resident: r.read(peakResident), holdsPerCore: float64(len(holds)) / cores, refused: float64(n - len(holds))}
+		f[lost] = r.countLost(holds)
+		_ = inParallel(len(holds), func(i int) error { return holds[i].Unlock() }) // losses are counted above
+		return f
+	}
+}
+
+func (r *rig) read(gauge func() (float64, error)) float64 {
+	value, err := gauge()
+	r.check(err)
+	return value
+}
+
+// countLost counts a lock if its holder says that it is lost, or if Redis no longer has it.
+func (r *rig) countLost(holds []hold) float64 {
+	kept := slices.DeleteFunc(slices.Clone(holds), func(h hold) bool { return contextOf(h).Err() != nil })
+	return float64(len(holds) - min(len(kept), r.count("*held:*")))
 }
 
 func footprint() (bytes, goroutines float64) {

@@ -25,7 +25,7 @@ func chart(results []result) string {
 
 	var rows []result
 	for _, r := range results {
-		if _, compared := r.ratio(rate); compared && (r.table == leadTable || r.table == targetTable) {
+		if _, compared := r.ratio(rate); compared && r.charted() {
 			rows = append(rows, r)
 		}
 	}

@@ -32,7 +32,11 @@ var (
 	goroutines = &metric{"goroutines a lock", number, false}
 	lost       = &metric{"lost", number, false}
 	idleCalls  = &metric{"calls/s an idle waiter", number, false}
-	keysAhead  = &metric{"keys taken ahead", number, false}
+
+	refused      = &metric{"refused", number, false}
+	resident     = &metric{"peak resident memory", func(v float64) string { return number(v/1e9) + " GB" }, false}
+	holdsPerCore = &metric{"holds a core keeps", number, true}
+	keysAhead    = &metric{"keys taken ahead", number, false}
 
 	writerP99   = &metric{"writer's p99 wait", seconds, false}
 	writes      = &metric{"writes/s", number, true}
@@ -40,7 +44,7 @@ var (
 
 	metrics = []*metric{
 		rate, elapsed, timeEach, waitP50, waitP99, waitMax, writerP99, writes, permitsUsed, leastShare,
-		redisCPU, redisCalls, allocs, bytesEach, goroutines, lost, idleCalls, keysAhead,
+		redisCPU, redisCalls, allocs, bytesEach, goroutines, lost, refused, resident, holdsPerCore, idleCalls, keysAhead,
 	}
 )
 

@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"encoding/xml"
+	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -59,26 +61,61 @@ func TestHistogramQuantilesAreWithinFourPercent(t *testing.T) {
 }
 
 func TestReportJudgesAgainstTheBestPeer(t *testing.T) {
-	results := []result{{
-		define("row", "a load").wants(timesPeer(rate, 40), timesPeer(waitP99, 0.1), noWorseThan(waitP99, 0.05)),
-		[]*score{
-			{ours(nil), figures{rate: 500_000, waitP99: 0.004}},
-			{contender{name: "fast"}, figures{rate: 10_000, waitP99: 0.5}},
-			{contender{name: "steady"}, figures{rate: 1000, waitP99: 0.02}},
-			{limit("bare", nil), figures{rate: 2_000_000, waitP99: 0.001}},
-		},
-	}}
-	table := summary(results)
+	row := define("row", "a load").wants(timesPeer(rate, 40), timesPeer(waitP99, 0.1), noWorseThan(waitP99, 0.05))
+	scores := []*score{
+		{ours(nil), figures{rate: 500_000, waitP50: 0.001, waitP99: 0.004}},
+		{contender{name: "fast"}, figures{rate: 10_000, waitP50: 0.002, waitP99: 0.5}},
+		{contender{name: "steady"}, figures{rate: 1000, waitP50: 0.01, waitP99: 0.02}},
+		{limit("bare", nil), figures{rate: 2_000_000, waitP99: 0.001}},
+	}
+	results := []result{{in(leadTable, []workload{row})[0], scores}, {in("The rest", []workload{row})[0], scores}}
+	tables := summary(results)
 	for _, want := range []string{
-		"| 500,000/s | 10,000/s, fast | 50x | 2,000,000/s, bare |",
-		"grants/s ≥ 40x: met (50x)", "p99 wait ≤ 0.1x: **missed** (0.2x)", "p99 wait ≤ 50 ms: met (4 ms)",
+		"| 500,000/s | 10,000/s, fast | 50x | 1 ms vs 2 ms | 4 ms vs 500 ms | **missed**: p99 wait |",
+		"| 4 ms vs 500 ms | 2,000,000/s, bare | **missed**: p99 wait |",
+		"| grants/s | ≥ 40x | 50x | met |", "| p99 wait | ≤ 0.1x | 0.2x | **missed** |", "| p99 wait | ≤ 50 ms | 4 ms | met |",
 	} {
-		if !strings.Contains(table, want) {
-			t.Errorf("no %q in%s", want, table)
+		if !strings.Contains(tables, want) {
+			t.Errorf("no %q in%s", want, tables)
 		}
 	}
 	if svg := chart(results); xml.Unmarshal([]byte(svg), new(struct{})) != nil || !strings.Contains(svg, "500,000 (50x)") {
 		t.Errorf("bad chart:\n%s", svg)
+	}
+}
+
+func TestASlowRowRunsOnlyIfNamed(t *testing.T) {
+	for pattern, want := range map[string]bool{"": false, "l": false, "million-quick": false, "million": true, ".|million": true} {
+		selected, err := choose(pattern, "")
+		if got := slices.ContainsFunc(selected, func(w workload) bool { return w.name == "million" }); err != nil || got != want {
+			t.Errorf("-run %q: million runs: %v, error: %v", pattern, got, err)
+		}
+	}
+}
+
+func TestEveryContenderCrossesTheLink(t *testing.T) {
+	site := distant.start(t)
+	for _, c := range fresh.sized(2).against(everyPeer, linkLimit(solo)) {
+		if f, err := site.measure(c.run, 50*time.Millisecond); err != nil || f[waitP50] < 0.97*linkDelay.Seconds() {
+			t.Errorf("%s: median wait %v s, error %v", c.name, f[waitP50], err)
+		}
+	}
+}
+
+func TestHoardingShows(t *testing.T) {
+	hoarder := func(r *rig) driver {
+		lock := actorlockWith()(r)
+		var handler sync.Mutex
+		return looping(func(c *caller) error {
+			held, err := lock(c.ctx, c.key)
+			handler.Lock()
+			defer handler.Unlock()
+			return c.workUnder(held, err)
+		})
+	}
+	l := load{processes: 1, callers: 100, keys: freshKeys, checkHoarding: true}
+	if f, err := single.start(t).measure(l.of(hoarder), 20*time.Millisecond); err != nil || f[keysAhead] <= mostKeysAhead {
+		t.Fatalf("%v keys taken ahead, error %v", f[keysAhead], err)
 	}
 }
 

@@ -1,8 +1,9 @@
 // Bench compares actorlock with other Redis locks, on redis-server processes that it starts itself.
 //
-//	go run -C internal/testbed/bench .                                   # everything
+//	go run -C internal/testbed/bench .                                   # all but the slow rows
+//	go run -C internal/testbed/bench . -run '.|million'                  # a slow row runs only if named
 //	go run -C internal/testbed/bench . -run '^fan-in$' -contenders ours  # one row
-//	go run -C internal/testbed/bench . -run '^service$' -duration 3s -cpuprofile /tmp/cpu.prof
+//	go run -C internal/testbed/bench . -run '^service$' -duration 3s -cpuprofile cpu.prof
 //	go run -C internal/testbed/bench . -list
 //
 // Relative paths start in internal/testbed/bench. It prints Markdown tables, and fails if a contender
@@ -84,7 +85,8 @@ func choose(pattern, contenders string) (selected []workload, err error) {
 	for _, w := range workloads() {
 		unknown = slices.DeleteFunc(unknown, func(name string) bool { return slices.Contains(w.names(), name) })
 		w.contenders = slices.DeleteFunc(w.contenders, func(c contender) bool { return len(wanted) > 0 && !slices.Contains(wanted, c.name) })
-		if matcher.MatchString(w.name) && len(w.contenders) > 0 {
+		allowed := !w.slow || *list || strings.Contains(pattern, w.name)
+		if allowed && matcher.MatchString(w.name) && len(w.contenders) > 0 {
 			selected = append(selected, w)
 		}
 	}

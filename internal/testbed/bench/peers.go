@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"math"
+	"net"
 	"sync"
 	"time"
 
@@ -133,8 +135,14 @@ func (g *gate) Unlock() error {
 }
 
 func openRueidislock(r *rig) lockFunc {
+	client := rueidis.ClientOption{InitAddress: r.endpoint.Addrs}
+	if r.dial != nil {
+		client.DialCtxFn = func(ctx context.Context, addr string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
+			return r.dial(ctx, "tcp", addr)
+		}
+	}
 	locks, err := rueidislock.NewLocker(rueidislock.LockerOption{
-		ClientOption:   rueidis.ClientOption{InitAddress: r.endpoint.Addrs},
+		ClientOption:   client,
 		KeyMajority:    1,
 		NoLoopTracking: true,
 		KeyValidity:    r.ttl,

@@ -53,34 +53,55 @@ type target struct {
 func timesPeer(m *metric, bound float64) target   { return target{m, bound, true} }
 func noWorseThan(m *metric, bound float64) target { return target{m, bound, false} }
 
-func (t target) verdict(r result) string {
-	own, format := r.find("ours"), t.metric.format
-	value, judged := own.figures[t.metric]
+// A verdict is a target beside what was measured.
+type verdict struct{ figure, goal, measured, outcome string }
+
+const met, missed = "met", "**missed**"
+
+func (t target) judge(r result) verdict {
+	format := t.metric.format
+	value, judged := r.find("ours").figures[t.metric]
 	if t.relative {
 		value, judged = r.ratio(t.metric)
-		format = func(v float64) string { return number(v) + "x" }
+		format = times
 	}
-	goal := t.metric.name + " ≤ " + format(t.bound)
+	v := verdict{t.metric.name, "≤ " + format(t.bound), format(value), missed}
 	if t.metric.higherIsBetter {
-		goal = t.metric.name + " ≥ " + format(t.bound)
+		v.goal = "≥ " + format(t.bound)
 	}
-	switch {
-	case !judged:
-		return goal + ": not compared"
-	case t.metric.compare(value, t.bound) <= 0:
-		return goal + ": met (" + format(value) + ")"
-	default:
-		return goal + ": **missed** (" + format(value) + ")"
+	if !judged {
+		v.measured, v.outcome = "", "not compared"
+	} else if t.metric.compare(value, t.bound) <= 0 {
+		v.outcome = met
 	}
+	return v
 }
 
-func (r result) verdicts() (verdicts []string) {
+func times(ratio float64) string { return number(ratio) + "x" }
+
+func (r result) verdicts() (verdicts []verdict) {
 	if r.find("ours") != nil {
 		for _, t := range r.targets {
-			verdicts = append(verdicts, t.verdict(r))
+			verdicts = append(verdicts, t.judge(r))
 		}
 	}
 	return verdicts
+}
+
+// outcome sums the verdicts up in a phrase.
+func (r result) outcome() string {
+	byOutcome := map[string][]string{}
+	for _, v := range r.verdicts() {
+		byOutcome[v.outcome] = append(byOutcome[v.outcome], v.figure)
+	}
+	switch {
+	case len(byOutcome[missed]) > 0:
+		return missed + ": " + strings.Join(byOutcome[missed], ", ")
+	case len(byOutcome) == 1 && len(byOutcome[met]) > 0:
+		return met
+	default:
+		return ""
+	}
 }
 
 // headline is the figure that sums a contender up.
@@ -88,8 +109,8 @@ func (s *score) headline() (*metric, string) {
 	if s == nil {
 		return nil, ""
 	}
-	units := map[*metric]string{rate: "/s", bytesEach: " B a lock", redisCPU: " of Redis CPU a lock"}
-	for _, m := range []*metric{rate, elapsed, bytesEach, redisCPU} {
+	units := map[*metric]string{rate: "/s", bytesEach: " B a lock", resident: " resident", redisCPU: " of Redis CPU a lock"}
+	for _, m := range []*metric{rate, elapsed, bytesEach, resident, redisCPU} {
 		if value, ok := s.figures[m]; ok {
 			return m, m.format(value) + units[m]
 		}
@@ -97,58 +118,103 @@ func (s *score) headline() (*metric, string) {
 	return nil, ""
 }
 
-// summary has one table for each group of workloads, and one row for each workload.
+// summary has a table for each group of workloads, and a last one of their targets.
 func summary(results []result) string {
 	var out strings.Builder
+	var rows, targets [][]string
 	for i, r := range results {
-		if i == 0 || r.table != results[i-1].table {
-			out.WriteString("\n## " + r.table + "\n\n" + header("Workload", "actorlock", "Compared with", "Ratio", "Physical limit", "Targets"))
+		rows = append(rows, r.cells())
+		if i+1 == len(results) || results[i+1].table != r.table {
+			out.WriteString(table(r.table, summaryTitles, rows))
+			rows = nil
 		}
-		m, own := r.find("ours").headline()
-		var peerCell, ratioCell, limitCell string
-		if ratio, compared := r.ratio(m); compared {
-			_, peerCell = r.bestPeer(m).headline()
-			peerCell, ratioCell = peerCell+", "+r.bestPeer(m).name, number(ratio)+"x"
+		for _, v := range r.verdicts() {
+			targets = append(targets, []string{"`" + r.name + "`", v.figure, v.goal, v.measured, v.outcome})
 		}
-		if limit := r.find("limit"); limit != nil {
-			_, limitCell = limit.headline()
-			limitCell += ", " + limit.note
-		}
-		out.WriteString(row("`"+r.name+"`: "+r.about, own, peerCell, ratioCell, limitCell, strings.Join(r.verdicts(), "<br>")))
 	}
-	return out.String()
+	return out.String() + table("Every target", []string{"Workload", "Figure", "Target", "Measured", "Outcome"}, targets)
+}
+
+var summaryTitles = []string{
+	"Workload", "actorlock", "Compared with", "Ratio", "Median wait", "p99 wait", "Time each", "Physical limit", "Targets",
+}
+
+// cells has the waits of the peer that is best in the headline, so that a row compares two real contenders.
+func (r result) cells() []string {
+	own := r.find("ours")
+	m, headline := own.headline()
+	peer := r.bestPeer(m)
+	var peerCell, ratioCell, limitCell string
+	if ratio, compared := r.ratio(m); compared {
+		peerCell, ratioCell = peer.describe(peer.name), times(ratio)
+	}
+	if limit := r.find("limit"); limit != nil && !r.charted() {
+		limitCell = limit.describe(limit.note)
+	}
+	both := func(m *metric) string {
+		if theirs := peer.cell(m); theirs != "" {
+			return own.cell(m) + " vs " + theirs
+		}
+		return own.cell(m)
+	}
+	return []string{r.title(), headline, peerCell, ratioCell, both(waitP50), both(waitP99), both(timeEach), limitCell, r.outcome()}
+}
+
+func (w workload) title() string { return "`" + w.name + "`: " + w.about }
+
+// charted rows have their limit in the chart, which keeps the first tables narrow.
+func (w workload) charted() bool { return w.table == leadTable || w.table == targetTable }
+
+func (s *score) describe(label string) string {
+	_, headline := s.headline()
+	return headline + ", " + label
+}
+
+func (s *score) cell(m *metric) string {
+	if s != nil {
+		if value, measured := s.figures[m]; measured {
+			return m.format(value)
+		}
+	}
+	return ""
 }
 
 // details has every figure of every contender.
 func (r result) details() string {
-	columns := slices.DeleteFunc(slices.Clone(metrics), func(m *metric) bool {
-		return !slices.ContainsFunc(r.scores, func(s *score) bool { _, ok := s.figures[m]; return ok })
-	})
 	titles := []string{"Contender"}
-	for _, m := range columns {
+	for _, m := range metrics {
 		titles = append(titles, m.name)
 	}
-	var out strings.Builder
-	fmt.Fprintf(&out, "\n## `%s`: %s\n\n%s", r.name, r.about, header(titles...))
+	var rows [][]string
 	for _, s := range r.scores {
 		cells := []string{strings.TrimSuffix(s.name+": "+s.note, ": ")}
-		for _, m := range columns {
-			var cell string
-			if value, ok := s.figures[m]; ok {
-				cell = m.format(value)
-			}
-			cells = append(cells, cell)
+		for _, m := range metrics {
+			cells = append(cells, s.cell(m))
 		}
-		out.WriteString(row(cells...))
+		rows = append(rows, cells)
 	}
-	if verdicts := r.verdicts(); len(verdicts) > 0 {
-		out.WriteString("\n- " + strings.Join(verdicts, "\n- ") + "\n")
+	var out strings.Builder
+	out.WriteString(table(r.title(), titles, rows) + "\n")
+	for _, v := range r.verdicts() {
+		fmt.Fprintf(&out, "- %s %s: %s\n", v.figure, v.goal, strings.TrimSuffix(v.outcome+", "+v.measured, ", "))
 	}
-	return out.String()
+	return strings.TrimRight(out.String(), "\n") + "\n"
 }
 
-func row(cells ...string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
-
-func header(titles ...string) string {
-	return row(titles...) + row(slices.Repeat([]string{"---"}, len(titles))...)
+// table writes Markdown under a heading, and leaves out the columns that are empty.
+func table(heading string, titles []string, rows [][]string) string {
+	if len(rows) == 0 {
+		return ""
+	}
+	var out strings.Builder
+	out.WriteString("\n## " + heading + "\n\n")
+	for _, cells := range slices.Concat([][]string{titles, slices.Repeat([]string{"---"}, len(titles))}, rows) {
+		for i, cell := range cells {
+			if slices.ContainsFunc(rows, func(row []string) bool { return row[i] != "" }) {
+				out.WriteString("| " + cell + " ")
+			}
+		}
+		out.WriteString("|\n")
+	}
+	return out.String()
 }

@@ -30,18 +30,17 @@ const (
 type site struct {
 	servers  []*redistest.Server
 	endpoint redistest.Endpoint
+	dial     redistest.Dialer // nil for a client's own
 }
 
 func (kind topology) start(t redistest.T) site {
 	redistest.RequireReal(t)
 	kinds := map[topology]redistest.Kind{sharded: redistest.KindCluster, quorum: redistest.KindQuorum}
 	running := redistest.NewTopology(t, cmp.Or(kinds[kind], redistest.KindSingle))
-	s := site{running.Servers(), running.Endpoint()}
+	s := site{servers: running.Servers(), endpoint: running.Endpoint()}
 	switch addr := s.endpoint.Addrs[0]; kind {
 	case distant:
-		link := redistest.NewLink(t)
-		link.Delay(500 * time.Microsecond)
-		s.endpoint.Addrs = []string{link.Proxy(addr)}
+		s.dial = dialOverLink
 	case replicated:
 		// Not a redistest.Pair, whose replication would run through this program and use its CPU.
 		s.servers = append(s.servers, redistest.NewRealServer(t, redistest.Config("replicaof "+strings.Replace(addr, ":", " ", 1))))
@@ -83,7 +82,9 @@ func (r *rig) check(err error) {
 }
 
 // clients returns one process's connections: a client for each server of a quorum, otherwise one.
-func (r *rig) clients() []redis.UniversalClient { return r.endpoint.NewClients(r) }
+func (r *rig) clients() []redis.UniversalClient {
+	return r.endpoint.NewClients(r, func(o *redis.UniversalOptions) { o.Dialer = r.dial })
+}
 
 func (r *rig) count(pattern string) int {
 	ctx, seen := context.Background(), map[string]bool{} // SCAN may repeat a key

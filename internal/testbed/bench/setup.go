@@ -36,6 +36,8 @@ func describeSetup() (string, error) {
 - Hardware: %s, %d cores shared by clients and servers, %s/%s
 - Versions: %s, %s, %s
 - Each figure is the median of %d interleaved repeats of %v. A wait still pending at the end counts with its length so far.
+- A row compares actorlock with the fastest peer, also in its waits ("ours vs the peer's"). A target compares with the peer that is best in that figure.
+- The 1 ms link holds back each reply for 1 ms. The wait of a row's PING limit is its measured round trip.
 - A process has its own connections and lock client, within one program. Least share is the smallest process's part of an equal share.
 - A Redis call is one read by a server: a command or a pipeline. "mutex" is redislock-1ms behind a sync.Mutex for each key.
 - "sorted-set" is written in the benchmark: a script for each acquire and release over a sorted set of holders, retried every millisecond.

@@ -13,6 +13,7 @@ type workload struct {
 	topology           topology
 	contenders         []contender
 	targets            []target
+	slow               bool // runs only if -run names it
 }
 
 // A contender is "ours", the "limit", or something to compare ours with.
@@ -97,6 +98,10 @@ func targetRows() []workload {
 		define("holding", "100,000 locks through three renewals of a 6 s lease",
 			ours(holding(100_000, actorlockWith())), contender{name: "rueidislock", run: holding(100_000, openRueidislock)}, renewalLimit(100_000)).
 			wants(noWorseThan(bytesEach, 3000), noWorseThan(goroutines, 0.01), timesPeer(redisCPU, 0.5), noWorseThan(lost, 0)),
+		define("million", "1,000,000 holds through six renewals of the default lease", ours(keeping(1_000_000, lease))).
+			onlyIfNamed().wants(noWorseThan(lost, 0), noWorseThan(refused, 0), noWorseThan(resident, 3e9)),
+		define("million-quick", "200,000 holds on a 6 s lease: as many renewals a second", ours(keeping(200_000, lease/5))).
+			onlyIfNamed().wants(noWorseThan(lost, 0), noWorseThan(refused, 0)),
 	}
 }
 
@@ -191,6 +196,11 @@ func define(name, about string, contenders ...contender) workload {
 
 func (w workload) on(t topology) workload {
 	w.topology = t
+	return w
+}
+
+func (w workload) onlyIfNamed() workload {
+	w.slow = true
 	return w
 }
 
