@@ -31,6 +31,7 @@ type (
 	freed       struct{}
 	contended   struct{}
 	verifyLease struct{}
+	broken      struct{}
 )
 
 // A keyActor is the lock actor of one key. It feeds messages to the key's rules
@@ -50,6 +51,7 @@ type keyActor struct {
 
 	ctx      actor.Context
 	rules    rules.Key
+	served   string // the key that the rules last dealt with
 	renewer  *actor.PID
 	children int // renewers that have not terminated yet
 	alarm    alarm.Alarm
@@ -87,6 +89,10 @@ func (a *keyActor) Receive(ctx actor.Context) {
 	switch message := ctx.Message().(type) {
 	case *acquire:
 		a.expected.Add(-1)
+		if a.served != a.key {
+			a.served = a.key
+			a.rules.Forget()
+		}
 		a.rules.Acquire(now, &message.Claim)
 	case *release:
 		a.expected.Add(-1)
@@ -107,6 +113,8 @@ func (a *keyActor) Receive(ctx actor.Context) {
 		a.rules.Contended(now)
 	case verifyLease:
 		a.rules.VerifyLease(now)
+	case broken:
+		a.rules.Broken(now)
 	case state:
 		if message == draining {
 			a.rules.Drain(now)

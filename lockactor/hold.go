@@ -76,7 +76,7 @@ func (h *Hold) Err() error {
 // hold was unlocked before. It waits for Redis a second at most; past that it
 // returns [ErrUnavailable], and the release goes on in the background.
 func (h *Hold) Unlock() error {
-	if !h.release() {
+	if !h.release(false) {
 		return h.keyError(0, ErrNotHeld)
 	}
 	h.reply.await(released, nil, 0)
@@ -85,7 +85,10 @@ func (h *Hold) Unlock() error {
 
 // Release is Unlock for those who must not wait, such as actors. It returns at
 // once, reports nothing, and does nothing the second time.
-func (h *Hold) Release() { h.release() }
+//
+// If the process keeps asking for the key again at once, the key stays with it for
+// about two round trips more, so that the next call need not ask Redis.
+func (h *Hold) Release() { h.release(true) }
 
 // newHold returns a hold of keys that is ready to begin.
 func (l *Locker) newHold(mode rules.Mode, keys []string) (*Hold, error) {
@@ -183,7 +186,7 @@ func (h *Hold) start() {
 }
 
 // release reports whether the hold was held.
-func (h *Hold) release() (held bool) {
+func (h *Hold) release(mayLinger bool) (held bool) {
 	var cancel context.CancelCauseFunc
 	var underOthers bool
 	plan := h.decide(func() rules.Plan {
@@ -198,6 +201,9 @@ func (h *Hold) release() (held bool) {
 	}
 	if cancel != nil {
 		cancel(nil) // before the next owner begins
+	}
+	for _, key := range plan.Release {
+		h.claims[key].MayLinger = mayLinger
 	}
 	h.carryOut(plan)
 	if h.observed != nil {

@@ -131,6 +131,20 @@ func TestBreakTellsTheHolderAndAdmitsTheWaiter(t *testing.T) {
 	must(t, next.Unlock())
 }
 
+func TestABrokenHolderIsToldThatItWas(t *testing.T) {
+	t.Parallel()
+	a := start(t)
+	a.subscribe()
+	operator := a.peer()
+	for _, view := range []*lockactor.Locker{a.Locker, a.Shared(), a.Semaphore(2)} {
+		hold, err := view.Lock(t.Context(), key)
+		must(t, err)
+		must(t, operator.Break(t.Context(), operator.inspect()))
+		wantLost(t, hold)
+		wantMention(t, hold.Unlock(), "someone broke it")
+	}
+}
+
 func TestBreakReachesAHolderThatHadNotSubscribedYet(t *testing.T) {
 	t.Parallel()
 	a := start(t)

@@ -100,11 +100,11 @@ func (h pluginHold) Release() {
 		h.mu.Unlock()
 		h.observed.answered(h.Hold, cmp.Or(failure, errWithdrawn))
 	}
-	if h.release() {
+	if h.release(true) {
 		return
 	}
 	h.step(func() rules.Plan { return h.request.Fail(h.keyError(0, context.Canceled)) })
-	h.release() // in case the grant came in between
+	h.release(false) // in case the grant came in between
 }
 
 func (h pluginHold) Clone(listener plug.EndListener) (plug.Hold, error) {

@@ -68,8 +68,10 @@ func (r *registry) enter(key string, nested bool) *keyActor {
 		a.enter()
 		return a
 	}
-	a := s.spares.Pop()
-	if a == nil {
+	a := s.spares.Last() // the likeliest to remember this key
+	if a != nil {
+		s.spares.Remove(&a.spare)
+	} else {
 		if !r.count(1) {
 			return nil
 		}
@@ -171,7 +173,7 @@ func (r *registry) hint(key string, message any) {
 // The methods below implement [cluster.Listener].
 
 func (r *registry) Freed(key string)  { r.hint(key, freed{}) }
-func (r *registry) Broken(key string) { r.hint(key, verifyLease{}) }
+func (r *registry) Broken(key string) { r.hint(key, broken{}) }
 
 func (r *registry) Contended(key string) { r.hint(key, contended{}) }
 func (r *registry) Interrupted()         { r.broadcast(verifyLease{}) }

@@ -26,6 +26,14 @@ func (l *List[T]) First() *T {
 	return l.first.value
 }
 
+// Last returns the newest value, or nil.
+func (l *List[T]) Last() *T {
+	if l.last == nil {
+		return nil
+	}
+	return l.last.value
+}
+
 // Has reports whether n is in the list.
 func (l *List[T]) Has(n *Node[T]) bool { return n.list == l }
 

@@ -30,6 +30,7 @@ var ErrExpired = lost(errors.New("its lease ran out"))
 
 var (
 	errTakenAway   = lost(errors.New("its key was deleted or overwritten"))
+	errBroken      = lost(errors.New("someone broke it with Locker.Break or lockctl break"))
 	errHeldTooLong = lost(errors.New("it was held for longer than WithMaxHold allows"))
 
 	errNoAnswer   = errors.New("no answer in time")

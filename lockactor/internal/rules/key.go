@@ -75,6 +75,8 @@ type Claim struct {
 	Nested bool
 	// AnyMode makes a re-entry hold the key as its owner does, whatever its own terms.
 	AnyMode bool
+	// MayLinger, set before Release, says that the caller does not need the token gone from Redis.
+	MayLinger bool
 
 	state claimState
 	count int32 // of the owner, in its first claim
@@ -99,7 +101,7 @@ const (
 //
 //   - There are owners only while there is a lease whose deadline has not passed.
 //   - Without a share there is one owner at most, with the TTL that it asked for.
-//     A lease without one is handed off or given up at once.
+//     A lease without one is handed off or given up at once, or lingers within its turn.
 //   - With a share, the owners' permits are within those that Redis has granted.
 //   - At most one call is out. While there is a lease it can only be an adjustment.
 //   - Every token that may be in Redis is the lease's, the call's, or stale.
@@ -123,6 +125,7 @@ type Key struct {
 	lease lease
 	share *share // nil unless the lease is shared
 	link  link
+	reuse reuse
 }
 
 // Init prepares the zero Key.
@@ -138,7 +141,9 @@ func (k *Key) Acquire(now clock.Time, c *Claim) {
 		k.advance(now)
 		return
 	}
-	c.since = now
+	if c.since = now; c.Owner == nil {
+		k.reuse.noteClaim(now)
+	}
 	switch {
 	case k.closed:
 		c.Caller.Refused(ErrClosed)
@@ -281,6 +286,8 @@ func (k *Key) Alarm() clock.Time {
 	switch s := k.share; {
 	case s == nil && k.writers > 0:
 		return alarm
+	case k.lingers():
+		return min(alarm, k.lingersUntil())
 	case s == nil:
 		return min(alarm, k.lease.keepUntil)
 	case len(s.kept) > 0:
@@ -291,7 +298,10 @@ func (k *Key) Alarm() clock.Time {
 
 // advance does whatever the state and the time call for.
 func (k *Key) advance(now clock.Time) {
-	if k.share != nil || (k.hasLease() && k.downgrade(now)) {
+	if k.lingers() {
+		k.serveLingering(now)
+	}
+	if k.share != nil || (k.owners.Len() > 0 && k.downgrade(now)) {
 		k.serveShare(now, false)
 	}
 	if k.hasLease() && !k.renewing && now >= k.lease.renewAt {
@@ -306,7 +316,7 @@ func (k *Key) hasLease() bool { return k.lease.token != "" }
 
 // knownBusy reports whether a local writer, or Redis's last word, keeps any new claim out.
 func (k *Key) knownBusy() bool {
-	return (k.hasLease() && k.share == nil) || (k.waiters.Len() > 0 && k.link.call == nil && k.link.failure == nil)
+	return (k.owners.Len() > 0 && k.share == nil) || (k.waiters.Len() > 0 && k.link.call == nil && k.link.failure == nil)
 }
 
 // next returns the claim that has waited longest, or nil.

@@ -60,11 +60,11 @@ func (k *Key) Renewed(now clock.Time, call *cluster.Call) {
 		}
 		// A reply from before the last VerifyLease does not answer it.
 		if reply.Sent >= k.lease.renewed {
-			k.lease.renewAt = renewed.RenewAt()
+			k.lease.renewAt, k.link.broken = renewed.RenewAt(), false
 			k.stopRenewing()
 		}
 	default:
-		k.lose(now, errTakenAway)
+		k.lose(now, k.link.whyMissing())
 	}
 	k.advance(now)
 }
@@ -78,6 +78,12 @@ func (k *Key) VerifyLease(now clock.Time) {
 		k.link.verify = true // a grant may be on its way
 	}
 	k.advance(now)
+}
+
+// Broken is VerifyLease after word that someone has broken the lock.
+func (k *Key) Broken(now clock.Time) {
+	k.link.broken = true
+	k.VerifyLease(now)
 }
 
 func (k *Key) renew(now clock.Time) {

@@ -32,6 +32,7 @@ type link struct {
 	stale                    [2]staleToken
 	stales                   uint8
 	woken, verify, contended bool // hints that came since the call went out
+	broken                   bool // a hint, until Redis next confirms a lease
 	queued                   bool // Redis may have us in the key's queue
 
 	unlockers []unlocker // the oldest first
@@ -91,6 +92,14 @@ func (l *link) askAt(wanted *Terms) clock.Time {
 
 func sameDemand(a, b *Terms) bool { return b != nil && a.Limit == b.Limit && a.Weight == b.Weight }
 
+// whyMissing returns the cause of a loss that Redis has reported.
+func (l *link) whyMissing() error {
+	if l.broken {
+		return errBroken
+	}
+	return errTakenAway
+}
+
 func (l *link) outage() error {
 	if l.failure == nil {
 		return unavailable(errNoAnswer)
@@ -137,7 +146,7 @@ func (k *Key) answered(now clock.Time) {
 		var err error
 		// A retry may find the token gone because the first attempt worked.
 		if reply.Missing && l.stale[0].unlocked && !l.stale[0].retried {
-			err = errTakenAway
+			err = l.whyMissing()
 			k.effects.ReportLoss(err, 1)
 		}
 		l.dropStale(err)
@@ -147,7 +156,7 @@ func (k *Key) answered(now clock.Time) {
 		k.adjusted(now, call)
 	case call.Acquire == "":
 	case reply.Held:
-		l.queued, l.place = false, 0
+		l.queued, l.place, l.broken = false, 0, l.broken && l.verify
 		k.acquired(now, call)
 	case reply.OtherLimit != 0:
 		limit := call.Share.Limit

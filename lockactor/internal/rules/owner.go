@@ -68,7 +68,10 @@ func (k *Key) leave(now clock.Time, c *Claim, wrote bool) (awaitsRedis bool) {
 		k.serveShare(now, false)
 		return !k.hasLease() || (k.share.idlePermits() && k.Waiting() == 0)
 	}
-	if next := k.waiters.First(); next != nil && k.lease.allowsHandOff(now, next.Caller.Terms()) {
+	switch next := k.waiters.First(); {
+	case next == nil && k.linger(now, c):
+		return false
+	case next != nil && k.lease.allowsHandOff(now, next.Caller.Terms()):
 		k.admitAlone(next)
 		return false
 	}

@@ -42,9 +42,10 @@ type trial struct {
 	previous              *caller       // the last owner
 	writerFence, anyFence int64         // the highest
 	token                 cluster.Token // the last that was granted
+	owned                 cluster.Token // the last that had an owner
 	lastCall              *cluster.Call
 	replying              bool // with a grant
-	turnEnds              clock.Time
+	granted, turnEnds     clock.Time
 }
 
 func TestGeneratedHistoriesKeepTheGuarantees(t *testing.T) {
@@ -62,6 +63,8 @@ func TestGeneratedHistoriesKeepTheGuarantees(t *testing.T) {
 			"re-enter":  func(*rapid.T) { x.reenterInSomeMode() },
 			"cancel":    func(*rapid.T) { x.unlock(x.pick(func(c *caller) bool { return !c.unlocked })) },
 			"unlock":    func(*rapid.T) { x.unlock(x.pick(x.holds)) },
+			"release":   func(*rapid.T) { x.release(x.pick(x.holds)) },
+			"reuse":     func(*rapid.T) { x.reuse() },
 			"run":       func(*rapid.T) { x.run(x.take(&x.calls)) },
 			"reply":     func(*rapid.T) { x.deliver(x.take(&x.replies)) },
 			"exchange":  func(*rapid.T) { x.exchange() },
@@ -109,6 +112,17 @@ func (x *trial) reenterInSomeMode() {
 	x.require((c.owner != nil) == (live && allowed), "a re-entry got the wrong answer")
 }
 
+// reuse is a caller that comes back for the key at once.
+func (x *trial) reuse() {
+	for range rapid.IntRange(1, 3).Draw(x.t, "times") {
+		c := x.lock(x.name())
+		x.exchange()
+		x.exchange()
+		x.release(c)
+		x.check()
+	}
+}
+
 func (x *trial) contended() {
 	if x.Limit() == cluster.Readers {
 		x.turnEnds = 0
@@ -148,7 +162,7 @@ func (x *trial) deliver(call *cluster.Call) {
 		return
 	}
 	if reply := call.Reply; reply.Held && call == x.lastCall && x.now < call.Deadline {
-		x.token = cmp.Or(call.Acquire, x.token)
+		x.token, x.granted = cmp.Or(call.Acquire, x.token), x.now
 		if x.replying = call.Share.Least > call.Share.Keep && reply.Weight >= call.Share.Least; x.replying {
 			x.turnEnds = x.now.Add(max(reply.Turn, reply.JoinFor))
 		}
@@ -233,13 +247,14 @@ func (x *trial) checkAdmission(c *caller, a rules.Admission) {
 		if p := x.previous; p != nil && p.started != 0 && a.HandOff {
 			x.require(x.now.Sub(p.started) >= p.terms.MinHold, "handed off within the minimum hold")
 		}
+		x.require(!a.HandOff || x.now.Sub(x.granted) < turn, "handed off after the turn")
 		x.writerFence = a.Fence
 	} else {
 		x.require(!slices.ContainsFunc(x.owners, (*caller).isWriter), "a shared hold beside a writer")
 		x.require(a.Fence > x.writerFence, "a shared hold's fence is not above the writers'")
 		x.require(x.replying || x.now < x.turnEnds, "joined a share after its turn")
 	}
-	x.previous, x.anyFence = c, max(x.anyFence, a.Fence)
+	x.previous, x.owned, x.anyFence = c, x.token, max(x.anyFence, a.Fence)
 	if !c.Try {
 		index := slices.Index(x.callers, c)
 		x.require(index >= x.lastTurn, "a waiter was overtaken")
@@ -273,6 +288,9 @@ func (x *trial) check() {
 	x.require(waiting == x.Waiting() && waiting <= x.limits.MaxWaiters, "the queue's length is wrong")
 	x.require(x.Idle() || x.Alarm() != clock.Never, "nothing will wake the machine")
 	x.require(x.renewing == "" || ((len(x.owners) > 0 || x.Limit() != 0) && !x.closed), "renewing for nobody")
+	if len(x.owners) == 0 && x.Limit() == 0 && x.owned != "" && !x.released[x.owned] && x.now < x.previous.deadline {
+		x.require(x.Alarm() <= x.granted.Add(turn) && !x.closed && !x.draining, "an unused lease is kept for too long")
+	}
 	for _, o := range x.owners {
 		x.require(x.now < o.deadline && x.Alarm() <= o.deadline, "an owner outlives its deadline")
 		if o.started != 0 && o.terms.MaxHold > 0 {

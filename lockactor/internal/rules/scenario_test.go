@@ -320,3 +320,18 @@ func TestReleasesThatSucceedDoNotProlongAnOutageOfAcquisitions(t *testing.T) {
 		t.Fatalf("after %v: %q", s.now.Sub(began), s.log)
 	}
 }
+
+func TestABrokenHolderIsToldSo(t *testing.T) {
+	const broken = "lose: lock was lost: someone broke it with Locker.Break or lockctl break"
+	s, _ := holding(t)
+	s.Broken(s.now)
+	s.renewed(cluster.Reply{})
+	s.expect("renew t1", broken, "stop renewing", "send release t1")
+
+	s, _ = holding(t)
+	s.Broken(s.now) // of an earlier token
+	s.renewed(cluster.Reply{Held: true})
+	s.VerifyLease(s.now)
+	s.renewed(cluster.Reply{})
+	s.expect("renew t1", "stop renewing", "renew t1", "lose: lock was lost: its key was deleted or overwritten", "stop renewing", "send release t1")
+}

@@ -220,7 +220,7 @@ func (k *Key) adjustment(now clock.Time) (call *cluster.Call, wanted *Terms) {
 func (k *Key) adjusted(now clock.Time, call *cluster.Call) {
 	reply, l := &call.Reply, &k.link
 	if !reply.Held {
-		k.lose(now, errTakenAway)
+		k.lose(now, l.whyMissing())
 		return
 	}
 	k.share.weight, k.share.outdated = reply.Weight, false

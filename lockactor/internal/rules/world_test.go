@@ -88,6 +88,12 @@ func (w *world) unlock(c *caller) {
 	w.Release(w.now, &c.Claim)
 }
 
+// release is unlock for a caller that does not wait for Redis.
+func (w *world) release(c *caller) {
+	c.MayLinger = true
+	w.unlock(c)
+}
+
 // reply answers the oldest call.
 func (w *world) reply(reply cluster.Reply) {
 	call := w.calls[0]
