@@ -100,13 +100,26 @@ func handingOver(r *rig) driver {
 	}
 }
 
-func guardedEach(r *rig) driver {
-	s := r.stage(locking.Guard(keyOfJob))
+func guardedEach(r *rig) driver { return r.stage(locking.Guard(keyOfJob)).actorEach() }
+
+func guardedReaders(r *rig) driver {
+	locks, system := r.actorlock()
+	return stage{system.Root, locking.Plugin(locks, locking.Guard(keyOfJob).Using(locks.Shared()))}.actorEach()
+}
+
+func guardedByOne(r *rig) driver { return r.stage(locking.Guard(keyOfJob)).oneActor(r) }
+
+// guardingAll guards each job with n keys that are named after its own.
+func guardingAll(n int) process {
+	guard := locking.GuardAll(func(j *job) []string { return numbered(j.key, n) })
+	return func(r *rig) driver { return r.stage(guard).oneActor(r) }
+}
+
+func (s stage) actorEach() driver {
 	return func(c *caller) error { return s.runOnNew(c, workAndReturn) }
 }
 
-func guardedByOne(r *rig) driver {
-	s := r.stage(locking.Guard(keyOfJob))
+func (s stage) oneActor(r *rig) driver {
 	pid := s.spawn(workAndReturn)
 	r.Cleanup(func() { r.check(s.root.StopFuture(pid).Wait()) })
 	return func(c *caller) error { return s.run(c, pid) }

@@ -60,8 +60,9 @@ func keeping(n int, ttl time.Duration) trial {
 		span, cpuBefore := 2*ttl+ttl/12, r.read(ownCPU)
 		time.Sleep(span)
 		cores := (r.read(ownCPU) - cpuBefore) / span.Seconds()
-		f := figures{resident: r.read(peakResident), holdsPerCore: float64(len(holds)) / cores, refused: float64(n - len(holds))}
+		f := figures{resident: r.read(peakResident), refused: float64(n - len(holds))}
 		f[lost] = r.countLost(holds)
+		f[holdsPerCore] = (float64(len(holds)) - f[lost]) / cores
 		_ = inParallel(len(holds), func(i int) error { return holds[i].Unlock() }) // losses are counted above
 		return f
 	}
@@ -157,11 +158,64 @@ func closing(n int) trial {
 		for _, held := range holds {
 			context.AfterFunc(contextOf(held), held.(*lockactor.Hold).Release)
 		}
-		f := r.timed(n, func() { r.check(locks.Close(context.Background())) })
-		if left := r.count("*held:*"); left > 0 {
-			r.check(fmt.Errorf("%d keys outlived Close", left))
+		return r.timedEnd(n, func() error { return locks.Close(context.Background()) })
+	}
+}
+
+// shuttingDown has holders that finish one after another while Shutdown waits for them.
+func shuttingDown(n int) trial {
+	return func(r *rig) figures {
+		locks, holds := r.lockerHolding(n)
+		return r.timedEnd(n, func() error {
+			go func() {
+				for _, held := range holds {
+					held.(*lockactor.Hold).Release()
+				}
+			}()
+			return locks.Shutdown(context.Background())
+		})
+	}
+}
+
+// timedEnd times the end of a Locker with n holds, and checks that it leaves no key.
+func (r *rig) timedEnd(n int, end func() error) figures {
+	f := r.timed(n, func() { r.check(end()) })
+	if left := r.count("*held:*"); left > 0 {
+		r.check(fmt.Errorf("%d keys outlived the Locker", left))
+	}
+	return f
+}
+
+// nesting takes n holds, each under the one before, and unlocks them from the inside out.
+func nesting(keys keyspace) func(n int) trial {
+	return func(n int) trial {
+		return func(r *rig) figures {
+			locks, _ := r.actorlock()
+			ctx, nextKey, holds := context.Background(), keys("nested")(0), make([]*lockactor.Hold, n)
+			return r.timed(n, func() {
+				for i := range holds {
+					key, _ := nextKey()
+					held, err := locks.Lock(ctx, key)
+					r.check(err)
+					holds[i], ctx = held, held.Context()
+				}
+				for _, held := range slices.Backward(holds) {
+					r.check(held.Unlock())
+				}
+			})
 		}
-		return f
+	}
+}
+
+// readingAtOnce has n read holds of one key at the same time.
+func readingAtOnce(n int) trial {
+	return func(r *rig) figures {
+		read, _ := actorlockSharing(r, unlimited)
+		return r.timed(n, func() {
+			for _, held := range r.lockEach(read, slices.Repeat([]string{"key"}, n)) {
+				r.check(held.Unlock())
+			}
+		})
 	}
 }
 
@@ -209,8 +263,7 @@ func (r *rig) timed(operations int, do func()) figures {
 
 func (r *rig) lockerHolding(n int) (*lockactor.Locker, []hold) {
 	locks, _ := r.actorlock()
-	lock := func(ctx context.Context, key string) (hold, error) { return locks.Lock(ctx, key) }
-	return locks, r.lockEach(lock, numbered("held", n))
+	return locks, r.lockEach(lockOf(locks), numbered("held", n))
 }
 
 func (r *rig) lockEach(lock lockFunc, keys []string) []hold {

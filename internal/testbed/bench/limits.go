@@ -50,6 +50,10 @@ func pipelineLimit(callers int) contender {
 	return limit("bare SET NX and DEL, pipelined", pipelined(callers, setNX, del))
 }
 
+func refusalLimit(callers int) contender {
+	return limit("a bare SET NX, pipelined", pipelined(callers, setNX))
+}
+
 // pipelined sends each command for as many keys at a time as there are callers, over two connections.
 func pipelined(callers int, commands ...command) trial {
 	l := load{processes: 1, callers: min(callers, 2), keys: freshKeys}

@@ -66,19 +66,25 @@ func (l load) of(open process) trial {
 
 func (l load) run(r *rig, drivers []driver, name string, duration time.Duration) figures {
 	var (
-		shared  = &round{held: l.held, limit: int32(max(l.limit, 1))}
-		keys    = l.keys(name)
-		callers = make([]*caller, l.processes*l.callers)
-		errs    = make([]error, len(callers)+1)
-		start   = make(chan struct{})
-		running sync.WaitGroup
+		shared         = &round{held: l.held, limit: int32(max(l.limit, 1))}
+		keys           = l.keys(name)
+		callers        = make([]*caller, l.processes*l.callers)
+		errs           = make([]error, len(callers)+1)
+		start          = make(chan struct{})
+		ready, running sync.WaitGroup
 	)
 	launch := func(i int, drive driver) *caller {
 		c := &caller{round: shared, nextKey: keys(i), weight: 1}
 		c.ctx, c.cancel = context.WithCancel(context.Background())
-		running.Go(func() {
+		ready.Add(1)
+		c.awaitStart = func() {
+			ready.Done()
 			<-start
-			errs[i] = c.finish(drive(c))
+		}
+		running.Go(func() {
+			err := drive(c)
+			c.begin() // if it failed before it asked
+			errs[i] = c.finish(err)
 		})
 		return c
 	}
@@ -89,6 +95,7 @@ func (l load) run(r *rig, drivers []driver, name string, duration time.Duration)
 	if l.write != nil {
 		writer = launch(len(callers), l.writing)
 	}
+	ready.Wait()
 	costs := r.meter()
 	shared.end = now() + duration
 	close(start)
@@ -122,7 +129,7 @@ func (l load) run(r *rig, drivers []driver, name string, duration time.Duration)
 	if writer != nil {
 		f[writerP99], f[writes] = writer.waits.quantile(0.99).Seconds(), float64(writer.grants)/duration.Seconds()
 	}
-	if l.limit > 0 && l.limit != unlimited {
+	if l.limit > 0 && l.limit != unlimited && l.held > 0 {
 		f[permitsUsed] = worked.Seconds() / duration.Seconds() / float64(l.limit)
 	}
 	return f
@@ -137,10 +144,11 @@ type round struct {
 // A caller keeps its own counts, so that measuring adds no contention.
 type caller struct {
 	*round
-	ctx     context.Context // ends with the round
-	cancel  context.CancelFunc
-	nextKey series
-	weight  int32 // a writer's is the whole limit
+	ctx        context.Context // ends with the round
+	cancel     context.CancelFunc
+	nextKey    series
+	weight     int32  // a writer's is the whole limit
+	awaitStart func() // nil once the round has started
 
 	key        string
 	holders    *atomic.Int32
@@ -152,8 +160,17 @@ type caller struct {
 	waits      histogram
 }
 
+// begin waits for the other callers, so that what a driver prepares is not timed.
+func (c *caller) begin() {
+	if c.awaitStart != nil {
+		c.awaitStart()
+		c.awaitStart = nil
+	}
+}
+
 // ask starts a wait for the next key, unless the round is over.
 func (c *caller) ask() bool {
+	c.begin()
 	c.key, c.holders = c.nextKey()
 	c.asked = now()
 	c.waiting = c.asked < c.end

@@ -37,10 +37,20 @@ func (r *rig) actorlock(extra ...lockactor.Option) (*lockactor.Locker, *actor.Ac
 
 func (r *rig) actorSystem() *actor.ActorSystem {
 	system := actor.NewActorSystem(actor.WithLoggerFactory(func(*actor.ActorSystem) *slog.Logger {
-		return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+		return slog.New(slog.NewTextHandler(new(briefLog), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	}))
 	r.Cleanup(system.Shutdown)
 	return system
+}
+
+// A briefLog prints only its first lines, because a process can lose a million locks. Its handler serialises the writes.
+type briefLog struct{ lines int }
+
+func (l *briefLog) Write(line []byte) (int, error) {
+	if l.lines++; l.lines > 5 {
+		return len(line), nil
+	}
+	return os.Stderr.Write(line)
 }
 
 func actorlockWith(options ...lockactor.Option) library {
@@ -119,14 +129,24 @@ func whileHolding(locks *lockactor.Locker, cycle func(*caller, *lockactor.Hold) 
 	}
 }
 
-func doing(r *rig) driver {
-	locks, _ := r.actorlock()
-	return func(c *caller) error {
-		work := func(ctx context.Context) error {
-			c.work()
-			return ctx.Err()
+// doingWith calls Do or TryDo.
+func doingWith(do func(*lockactor.Locker, context.Context, string, func(context.Context) error) error) process {
+	return func(r *rig) driver {
+		locks, _ := r.actorlock()
+		return func(c *caller) error {
+			work := func(ctx context.Context) error {
+				c.work()
+				return ctx.Err()
+			}
+			return looping(func(c *caller) error { return do(locks, c.ctx, c.key, work) })(c)
 		}
-		return looping(func(c *caller) error { return locks.Do(c.ctx, c.key, work) })(c)
+	}
+}
+
+func viewPerCall(r *rig) lockFunc {
+	locks, _ := r.actorlock()
+	return func(ctx context.Context, key string) (hold, error) {
+		return locks.With(lockactor.WithMaxWait(time.Minute)).Lock(ctx, key)
 	}
 }
 

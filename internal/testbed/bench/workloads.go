@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/actorlock/actorlock/lockactor"
 )
 
 type workload struct {
@@ -111,10 +109,7 @@ func sizeRows() (rows []workload) {
 	for _, n := range []int{2, 20, 10_000} {
 		fanIn, fresh := fanIn.sized(n), fresh.sized(n)
 		processes := min(n, 4)
-		fleet := load{processes: processes, callers: n / processes, keys: oneKey}
-		if n > 1000 { // a crowd needs time to go round more than once
-			fanIn.stretch, fresh.stretch, fleet.stretch = 2, 2, 2
-		}
+		fleet := load{processes: processes, callers: n / processes, keys: oneKey, stretch: fanIn.stretch}
 		rows = append(rows,
 			define(fmt.Sprint("fan-in-", n), count(n, "goroutines, one key"), fanIn.against(peers, channelLimit(fanIn))...).
 				wants(timesPeer(rate, 40)),
@@ -146,48 +141,6 @@ func topologyRows() []workload {
 		define("quorum-fresh", "on three servers", fresh.against(quorumPeers, pipelineLimit(256))...).on(quorum),
 		define("quorum-solo", "on three servers", solo.against(quorumPeers, roundTripLimit())...).on(quorum).wants(timesPeer(rate, 1)),
 	}
-}
-
-func wideRows() (rows []workload) {
-	add := func(name string, n int, about string, contenders ...contender) {
-		rows = append(rows, define(fmt.Sprint(name, "-", n), count(n, about), contenders...))
-	}
-	for _, n := range []int{1, 1000} {
-		apart := load{processes: 1, callers: n, keys: keyEach}
-		add("try-free", n, "at a time, TryLock of free keys", ours(fresh.sized(n).of(library(tryingFree).process)), pipelineLimit(n))
-		add("try-busy", n, "at a time, TryLock of keys that another process holds", ours(apart.of(tryingBusy)),
-			limit("a bare SET NX, pipelined", pipelined(n, setNX)))
-		add("re-entry", n, "at a time, re-entry of a key each", ours(apart.of(reentering)), channelLimit(apart))
-	}
-	for _, n := range []int{2, 1000} {
-		l := fanIn.sized(n)
-		add("do", n, "goroutines that call Do, one key", ours(l.of(doing)), channelLimit(l))
-		add("message", n, "actors that ask by message, one key", ours(l.of(byMessage)), channelLimit(l))
-		add("guard", n, "guarded actors, one key", ours(l.of(guardedEach)), channelLimit(l))
-		add("backlog", n, "messages for one guarded actor, one key", ours(l.of(guardedByOne)), channelLimit(l))
-		add("hand-over", n, "actors that hand each hold to another, one key", ours(l.of(handingOver)), channelLimit(l))
-		add("telemetry", n, "goroutines, one key, with metrics and traces",
-			ours(l.of(withTelemetry)), contender{name: "off", run: l.of(actorlockWith().process)}, channelLimit(l))
-	}
-	for _, n := range []int{2, 100} {
-		add("several", n, "keys at once, one goroutine", ours(solo.of(lockingSeveral(n))), roundTripLimit())
-		add("several-contended", n, "keys at once, 4 processes of 4",
-			ours(load{processes: 4, callers: 4, keys: oneKey}.of(lockingSeveral(n))), roundTripLimit())
-	}
-	for _, n := range []int{2, 20} {
-		l := load{processes: n, callers: 8, keys: oneKey}
-		add("fair", n, "fair processes of 8, one key", ours(l.of(actorlockWith(lockactor.WithFair()).process)), roundTripLimit())
-	}
-	for _, n := range []int{1000, 100_000} {
-		add("cancel", n, "waits cancelled at once", ours(cancelling(n)), cancelLimit(n))
-		add("keys", n, "keys listed", ours(listing(n)), scanLimit(n))
-		add("close", n, "holds ended by Close", ours(closing(n)), deleteLimit(n))
-	}
-	for _, n := range []int{10, 200} {
-		add("waiting", n, "processes wait for one key, then take it in turn", ours(queueing(n)), turnsLimit(n))
-		rows[len(rows)-1].targets = []target{noWorseThan(idleCalls, 5)}
-	}
-	return rows
 }
 
 func define(name, about string, contenders ...contender) workload {
@@ -222,6 +175,9 @@ func count(n int, what string) string { return number(float64(n)) + " " + what }
 
 func (l load) sized(callers int) load {
 	l.callers = callers
+	if callers > 1000 { // a crowd needs time to go round more than once
+		l.stretch = 2
+	}
 	return l
 }
 
