@@ -100,6 +100,8 @@ func (a *keyActor) Receive(ctx actor.Context) {
 	case snapshot:
 		a.expected.Add(-1)
 		message <- a.state()
+	case revoke:
+		a.receiveRevoke(now, message)
 	case *start:
 		a.rules.Start(now, &message.Claim)
 	case *cluster.Call:

@@ -24,6 +24,7 @@ var importable = []string{
 	module + "/actor/locking",
 	module + "/actor/singleton",
 	module + "/lockactor",
+	module + "/lockactor/locktest",
 }
 
 var (
