@@ -58,6 +58,11 @@ func (k keyspace) queue(slot uint16, name string) string {
 	return k.prefix + marker + "queue{" + transport.SlotTag(slot) + "}" + name
 }
 
+// tick returns the key of the latest tick that has begun under a lock in slot.
+func (k keyspace) tick(slot uint16, name string) string {
+	return k.prefix + marker + "tick{" + transport.SlotTag(slot) + "}" + name
+}
+
 // mark returns the key of slot's highest fence. A server that is not part of a
 // Redis Cluster keeps every lock's fences under slot 0.
 func (k keyspace) mark(slot uint16) string {

@@ -33,7 +33,7 @@ func newMember(open context.Context, s *Store, client redis.UniversalClient) (m 
 		ReplicasKey:   s.keys.replicas,
 		Channel:       s.keys.channelPrefix() + s.self.ID,
 		Logger:        s.cfg.Logger,
-		Handler:       m,
+		Handler:       dispatcher{m},
 	})
 	return m, err
 }

@@ -22,9 +22,10 @@ import (
 // The lock actor's messages, beside a finished *cluster.Call.
 type (
 	// These must be answered, so their senders call enter first.
-	acquire  claim
-	release  claim
-	snapshot chan<- KeyState
+	acquire    claim
+	release    claim
+	snapshot   chan<- KeyState
+	tokenQuery chan<- cluster.Token
 
 	start       claim
 	tick        struct{}
@@ -102,6 +103,9 @@ func (a *keyActor) Receive(ctx actor.Context) {
 		message <- a.state()
 	case revoke:
 		a.receiveRevoke(now, message)
+	case tokenQuery:
+		a.expected.Add(-1)
+		message <- a.rules.Token()
 	case *start:
 		a.rules.Start(now, &message.Claim)
 	case *cluster.Call:

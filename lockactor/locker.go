@@ -53,6 +53,8 @@ type shared struct {
 	logger    *slog.Logger
 	throttle  plug.Throttle
 	telemetry *telemetry // nil when off
+	runs      runs
+	watches   watches
 }
 
 // New returns a Locker on one server, Sentinel or Redis Cluster. It does no I/O.

@@ -42,6 +42,9 @@ func (l *lease) issued() int64 {
 	return 0
 }
 
+// Token returns what Redis holds for the owners, or "" if there are none.
+func (k *Key) Token() cluster.Token { return k.lease.token }
+
 // Renewed takes a finished renewal.
 func (k *Key) Renewed(now clock.Time, call *cluster.Call) {
 	k.expire(now)
