@@ -41,7 +41,7 @@ type forwarder struct {
 }
 
 func (c *candidate) advertise(ctx actor.Context) {
-	c.id = c.locks.Advertise(remoteAddress(ctx.ActorSystem()))
+	c.id = c.locks.Plug().Advertise(remoteAddress(ctx.ActorSystem()))
 }
 
 func remoteAddress(system *actor.ActorSystem) string {
@@ -98,11 +98,14 @@ func (c *candidate) closeEntrance(ctx actor.Context) {
 }
 
 func (c *candidate) forward(ctx actor.Context) {
-	if c.child != nil && !c.deposed && c.hold.Err() == nil {
+	if c.leads() {
 		ctx.Forward(c.child)
 		return
 	}
-	envelope := &actor.MessageEnvelope{Message: ctx.Message(), Sender: ctx.Sender(), Header: ctx.MessageHeader().ToMap()}
+	envelope := &actor.MessageEnvelope{Message: ctx.Message(), Sender: ctx.Sender()}
+	if header := ctx.MessageHeader(); header != nil {
+		envelope.Header = header.ToMap()
+	}
 	if c.retiring || c.leaderless && len(c.buffer) >= MaxBuffered {
 		ctx.ActorSystem().DeadLetter.SendUserMessage(ctx.Self(), envelope)
 		return
@@ -142,7 +145,7 @@ func (*search) IgnoreDeadLetterLogging() {}
 type noLeader struct{ *search }
 
 func (c *candidate) newSearch(ctx actor.Context) *search {
-	return &search{system: ctx.ActorSystem(), locks: c.locks, key: c.key, id: c.id, messages: len(c.buffer), leader: c.leader}
+	return &search{system: ctx.ActorSystem(), locks: c.locks.Plug(), key: c.key, id: c.id, messages: len(c.buffer), leader: c.leader}
 }
 
 func (c *candidate) beginSearch(ctx actor.Context) {

@@ -1,7 +1,8 @@
 // Package singleton runs an actor on one process at a time of a fleet.
 //
 // Every process spawns the same [Props]. The one that gets the lock runs the
-// actor as a child, and the others wait to take over.
+// actor as a child, and the others wait to take over. The election is that of
+// [lockactor.Locker.Lead], so actors and goroutines can stand for the same key.
 package singleton
 
 import (
@@ -9,19 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
 
 	"github.com/actorlock/actorlock/actor/internal/protoactor"
-	"github.com/actorlock/actorlock/actor/locking"
 	"github.com/actorlock/actorlock/cluster"
-	"github.com/actorlock/actorlock/internal/plug"
 	"github.com/actorlock/actorlock/lockactor"
 )
-
-// retryDelay keeps a failing campaign, or a child that stops at once, from spinning.
-const retryDelay = 250 * time.Millisecond
 
 // Props describes a candidate for key. Each time it is elected, it spawns the
 // Props that child returns for that term. The context owns the lock and ends with
@@ -46,49 +41,36 @@ func Props(locks *lockactor.Locker, key string, child func(term context.Context,
 		return nil, fmt.Errorf("singleton: %w %.200q: %w", lockactor.ErrInvalidKey, key, err)
 	}
 	return actor.PropsFromProducer(func() actor.Actor {
-		return &candidate{key: key, locks: locks.Plug(), childProps: child}
-	}, locking.Plugin(locks)), nil
+		return &candidate{key: key, locks: locks, childProps: child}
+	}), nil
 }
 
 type candidate struct {
 	key        string
-	locks      plug.Locker
+	locks      *lockactor.Locker
 	childProps func(context.Context, int64) *actor.Props
 	forwarder
 
-	hold     *locking.Hold
-	endTerm  context.CancelFunc
-	child    *actor.PID
-	deposed  bool // the child has been told to stop
-	retiring bool
-	retry    *time.Timer
+	endCampaign context.CancelFunc
+	term        *term
+	child       *actor.PID
+	retiring    bool
 }
-
-// campaign names its candidate, so that one from before a restart is ignored.
-type campaign struct{ by *candidate }
-
-func (campaign) IgnoreDeadLetterLogging() {}
 
 func (c *candidate) Receive(ctx actor.Context) {
 	switch message := ctx.Message().(type) {
 	case *actor.Started:
 		c.advertise(ctx)
-		locking.Acquire(ctx, c.key, campaign{c})
-	case campaign:
-		if message.by == c {
-			locking.Acquire(ctx, c.key, message)
+		c.beginCampaign(ctx)
+	case elected:
+		if message.accept() {
+			c.lead(ctx, message.term)
 		}
-	case *locking.Granted[campaign]:
-		c.lead(ctx, message.Hold)
-	case *locking.Failed[campaign]:
-		if !errors.Is(message.Err, lockactor.ErrClosed) {
-			ctx.Logger().Warn("singleton: the campaign failed", slog.Any("error", message.Err))
-			c.campaignLater(ctx)
+	case deposed:
+		if message.term == c.term {
+			c.closeEntrance(ctx)
+			ctx.Stop(c.child)
 		}
-	case *locking.Lost:
-		c.deposed = true
-		c.closeEntrance(ctx)
-		ctx.Stop(c.child)
 	case *actor.Terminated:
 		if c.child != nil && c.child.Equal(message.Who) {
 			c.stepDown(ctx)
@@ -106,9 +88,8 @@ func (c *candidate) Receive(ctx actor.Context) {
 	}
 }
 
-func (c *candidate) lead(ctx actor.Context, hold *locking.Hold) {
-	term, endTerm := plug.WithCancel(hold.Context())
-	c.hold, c.endTerm = hold, endTerm
+func (c *candidate) lead(ctx actor.Context, t *term) {
+	c.term = t
 	defer func() {
 		// The child's producer runs here, and must not use up the candidate's own restarts.
 		if reason := recover(); reason != nil {
@@ -116,45 +97,35 @@ func (c *candidate) lead(ctx actor.Context, hold *locking.Hold) {
 			c.stepDown(ctx)
 		}
 	}()
-	c.child = ctx.Spawn(c.childProps(term, hold.Fence()).Clone(actor.WithReceiverMiddleware(protoactor.StopSurely)))
+	c.child = ctx.Spawn(c.childProps(t.ctx, t.fence).Clone(actor.WithReceiverMiddleware(protoactor.StopSurely)))
 	c.openEntrance(ctx)
 	c.flush(ctx, len(c.buffer), c.child)
 }
 
+func (c *candidate) leads() bool { return c.term != nil && c.term.ctx.Err() == nil }
+
 // HandleFailure implements [actor.SupervisorStrategy]. A restart would cancel the
 // stop of a deposed child, which would then run on without the lock.
 func (c *candidate) HandleFailure(system *actor.ActorSystem, supervisor actor.Supervisor, child *actor.PID, stats *actor.RestartStatistics, reason, message any) {
-	if c.deposed || c.hold.Context().Err() != nil {
-		supervisor.StopChildren(child)
-	} else {
+	if c.leads() {
 		actor.DefaultSupervisorStrategy().HandleFailure(system, supervisor, child, stats, reason, message)
+	} else {
+		supervisor.StopChildren(child)
 	}
 }
 
 func (c *candidate) stepDown(ctx actor.Context) {
 	c.closeEntrance(ctx)
-	c.endTerm()
-	c.hold.Release()
-	c.child, c.deposed = nil, false
-	if !c.retiring {
-		c.campaignLater(ctx)
-	}
-}
-
-func (c *candidate) campaignLater(ctx actor.Context) {
-	root, self := ctx.ActorSystem().Root, ctx.Self()
-	c.retry = time.AfterFunc(retryDelay, func() { root.Send(self, campaign{c}) })
+	close(c.term.over)
+	c.term, c.child = nil, nil
 }
 
 // retire leaves stopping the child to the runtime.
 func (c *candidate) retire(ctx actor.Context) {
-	c.retiring, c.deposed = true, true
+	c.retiring = true
 	c.closeEntrance(ctx)
-	if c.endTerm != nil {
-		c.endTerm()
-	}
-	if c.retry != nil {
-		c.retry.Stop()
+	if c.endCampaign != nil {
+		c.endCampaign()
 	}
 	c.flushLast(ctx)
 }
