@@ -15,6 +15,9 @@ func list(ctx context.Context, locks *lockactor.Locker, req request) error {
 		if err != nil {
 			return err
 		}
+		if !req.filter.matches(name) {
+			continue
+		}
 		info, err := locks.Inspect(ctx, name)
 		if err != nil {
 			return err

@@ -167,7 +167,7 @@ func TestHelpAndWrongUsage(t *testing.T) {
 	demotest.Run(t, "list").Expect(exitUsage, "-redis is required")
 	f := fleet{t, redistest.NewServer(t)}
 	for _, args := range [][]string{
-		{}, {"drop"}, {"show"}, {"list", "a"}, {"show", ""}, {"show", "5%"}, {"list", "-nope"},
+		{}, {"drop"}, {"show"}, {"list", "a", "b"}, {"show", ""}, {"show", "5%"}, {"list", "-nope"},
 		{"break", "a", "-since", "noon"}, {"list", "-prefix", "{"}, {"list", "-since", time.Now().Format(time.RFC3339)},
 	} {
 		f.lockctl(args...).Expect(exitUsage, "lockctl -h")

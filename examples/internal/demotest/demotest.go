@@ -37,20 +37,28 @@ type Result struct {
 	t *testing.T
 }
 
-// Run runs the example to its end, for two minutes at most.
-func Run(t *testing.T, args ...string) Result {
+// Command returns the example, not yet started. It is killed after two minutes, or when the test ends.
+func Command(t *testing.T, args ...string) *exec.Cmd {
 	t.Helper()
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
-	defer cancel()
-	var stdout, stderr strings.Builder
+	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, self, args...)
 	// A process built with -race would otherwise sleep for a second as it exits.
 	cmd.Env = append(os.Environ(), envAsProgram+"=1", "GORACE=atexit_sleep_ms=0")
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, redistest.Patience
+	cmd.WaitDelay = redistest.Patience
+	return cmd
+}
+
+// Run runs the example to its end.
+func Run(t *testing.T, args ...string) Result {
+	t.Helper()
+	var stdout, stderr strings.Builder
+	cmd := Command(t, args...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	if err := cmd.Run(); cmd.ProcessState == nil || strings.Contains(stderr.String(), "DATA RACE") {
 		t.Fatalf("%v\n%s", err, &stderr)
 	}

@@ -35,11 +35,19 @@ func Open(ctx context.Context, address string) (redis.UniversalClient, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	if err := client.Ping(ctx).Err(); err != nil {
+	// Only closing the client interrupts a read from a silent server.
+	keep := context.AfterFunc(ctx, func() { _ = client.Close() })
+	err = client.Ping(ctx).Err()
+	single, isSingle := client.(*redis.Client)
+	isNode := err == nil && isSingle && isClusterNode(ctx, single)
+	if !keep() {
+		err = ctx.Err()
+	}
+	if err != nil {
 		_ = client.Close()
 		return nil, fmt.Errorf("connect to Redis: %w", err)
 	}
-	if single, ok := client.(*redis.Client); ok && isClusterNode(ctx, single) {
+	if isNode {
 		_ = single.Close()
 		return parseCluster(address)
 	}
