@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
+	"github.com/redis/go-redis/v9"
+
 	"github.com/actorlock/actorlock/internal/testbed/redistest"
 	"github.com/actorlock/actorlock/lockactor"
 )
@@ -243,6 +246,30 @@ func TestOnceRefusesBadInput(t *testing.T) {
 	wantMention(t, p.refusesOnce(p.Locker, firstTick), "record of the latest tick")
 	must(t, p.admin.Del(t.Context(), tickKey).Err())
 	p.wantOnce(t.Context(), firstTick, true)
+}
+
+// Only miniredis has a clock that a test can set.
+func TestOnceGoesByTheServersClockToo(t *testing.T) {
+	t.Parallel()
+	server := miniredis.RunT(t)
+	client := redis.NewClient(&redis.Options{Addr: server.Addr()})
+	defer client.Close()
+	system, _ := redistest.NewSystem(t)
+	locks, err := lockactor.New(system, client)
+	must(t, err)
+	defer locks.Close(t.Context())
+	p := &process{Locker: locks, t: t}
+
+	server.SetTime(firstTick.Add(-2 * lockactor.MaxTickLead))
+	wantMention(t, p.refusesOnce(locks, firstTick), "by the server's clock")
+	server.SetTime(firstTick)
+	p.wantOnce(t.Context(), firstTick, true)
+
+	const later = lockactor.MaxTickAge + 25*time.Hour
+	server.SetTime(firstTick.Add(later))
+	server.FastForward(later)
+	wantEqual(t, "the record exists", server.Exists(tickKey), false)
+	wantMention(t, p.refusesOnce(locks, firstTick), "35 days old")
 }
 
 func TestOnceOnManyKeysNeedsFewConnections(t *testing.T) {

@@ -62,10 +62,13 @@ func (t *term) serve(root *actor.RootContext, candidate *actor.PID) {
 	select {
 	case <-t.over:
 	case <-t.ctx.Done():
-		if t.settled.Swap(true) {
-			root.Send(candidate, deposed{t})
-			<-t.over
+		if !t.settled.Swap(true) {
+			return
 		}
+		if !errors.Is(context.Cause(t.ctx), context.Canceled) { // a candidate that retires knows
+			root.Send(candidate, deposed{t})
+		}
+		<-t.over
 	}
 }
 

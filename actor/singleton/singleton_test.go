@@ -249,6 +249,38 @@ func TestCampaignOutlastsAnOutage(t *testing.T) {
 	f.elected()
 }
 
+func TestActorsAndGoroutinesStandForTheSameKey(t *testing.T) {
+	f := newFleet(t)
+	c, first := f.join(lockactor.WithMaxWait(time.Nanosecond)), f.elected()
+	done, led := errors.New("done"), make(chan error, 1)
+	go func() {
+		led <- c.locks.Lead(t.Context(), key, func(context.Context) error {
+			select {
+			case <-first.stopped:
+				return done
+			default:
+				return errors.New("it led beside the actor")
+			}
+		})
+	}()
+	redistest.Eventually(f, "the goroutine waits", func() bool {
+		local, _ := c.locks.Snapshot(t.Context())
+		return len(local) == 1 && local[0].Waiting == 1
+	})
+	c.system.Root.Send(c.pid, func(ctx actor.Context) { ctx.Stop(ctx.Self()) })
+	f.is(redistest.Receive(f, "the goroutine's term", led), done)
+	f.successor(first)
+}
+
+func TestCampaignOutlastsAMissingRight(t *testing.T) {
+	t.Parallel()
+	f := &fleet{t, redistest.NewRealServer(t, redistest.ACL("~* &* +@all -@scripting")), make(chan *term, 1)}
+	c := f.join()
+	redistest.Eventually(f, "the campaign fails", func() bool { return len(c.logs.Lines("singleton: the campaign failed")) > 0 })
+	f.is(f.server.Admin().ACLSetUser(t.Context(), f.server.Endpoint().Username, "+@all").Err(), nil)
+	f.elected()
+}
+
 func TestStoppedStandbyLeavesTheQueue(t *testing.T) {
 	f := newFleet(t)
 	leader := f.join()
