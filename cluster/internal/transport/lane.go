@@ -12,20 +12,27 @@ import (
 const (
 	maxRequestsPerPipeline = 2048
 	maxPipelines           = 5
-	// A lane starts a second pipeline when the first is this late, and waits four
+	// A lane starts another pipeline when the last is this late, and waits four
 	// times as long before each further one.
 	firstDelay = 5 * time.Millisecond
+	// pipelineCost is about the CPU time of a small pipeline, here and in Redis.
+	// A link has room for as many at once as fit into its round trip, up to maxWidth.
+	pipelineCost = 120 * time.Microsecond
+	maxWidth     = 8
 	// A queue as long as the only pipeline, or this long, gets a second one at
 	// once, so that Redis works on one while the replies to the other are handed out.
 	secondPipelineAt = 48
 )
 
 // A lane batches requests with no timer: each pipeline takes whatever queued up
-// during the one before. When a pipeline is late, another starts beside it, so
-// that a dead connection holds up only its own requests.
+// during the one before. On a slow link several run at once, so that a request
+// need not wait for the round trip of another. When a pipeline is late, one more
+// starts beside it, so that a dead connection holds up only its own requests.
 type lane struct {
 	send  func([]*Request)
-	limit int // of pipelines at once; with 1, requests reach the server in order
+	limit int // of pipelines at once on a fast link; with 1, requests reach the server in order
+	// roundTrip, unless nil, tells how slow the link is.
+	roundTrip func() time.Duration
 	// A pipeline that has taken this long no longer counts toward the limit.
 	stuckAfter time.Duration
 
@@ -50,7 +57,7 @@ func (l *lane) add(r *Request) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.pipelines) == l.limit { // they may all be stuck, so that nothing is taken
+	if len(l.pipelines) >= l.limit { // they may all be stuck, so that nothing is taken
 		l.dropOverdue(clock.Now())
 	}
 	l.queue = append(l.queue, r)
@@ -76,10 +83,13 @@ func (l *lane) dropOverdue(now clock.Time) {
 // schedule starts a pipeline for the queue if one is due, and else sets the timer.
 func (l *lane) schedule(now clock.Time) {
 	var due clock.Time
+	extra := len(l.pipelines) - l.width()
 	for _, p := range l.pipelines {
-		due = max(due, p.startedAt.Add(firstDelay<<(2*(len(l.pipelines)-1))))
+		if extra >= 0 || p.size == 0 { // it is about to take the queue
+			due = max(due, p.startedAt.Add(firstDelay<<(2*max(extra, 0))))
+		}
 	}
-	if len(l.pipelines) == l.limit {
+	if extra >= l.limit-1 {
 		oldest := slices.MinFunc(l.pipelines, func(a, b *pipeline) int { return cmp.Compare(a.startedAt, b.startedAt) })
 		if due = oldest.startedAt.Add(l.stuckAfter); now >= due {
 			l.end(oldest)
@@ -95,6 +105,14 @@ func (l *lane) schedule(now clock.Time) {
 		l.timer.Reset(due.Sub(now))
 		l.timerAt = due
 	}
+}
+
+// width returns how many pipelines may run at once while none is late.
+func (l *lane) width() int {
+	if l.roundTrip == nil {
+		return 1
+	}
+	return min(max(int(l.roundTrip()/pipelineCost), 1), maxWidth)
 }
 
 func (l *lane) onTimer() {

@@ -49,6 +49,8 @@ func newNode(d *Deployment, client plainClient) *Node {
 	n.urgent = lane{send: n.sendPipeline, limit: maxPipelines, stuckAfter: stuckAfter}
 	if d.cfg.Ordered {
 		n.ordinary.limit = 1
+	} else {
+		n.ordinary.roundTrip = n.RoundTrip
 	}
 	n.resources = task{run: n.keepResources, stillNeeded: n.stillNeeded}
 	n.subscription = task{run: n.listen, stillNeeded: n.stillNeeded}
