@@ -3,6 +3,7 @@ package lockactor_test
 import (
 	"context"
 	"maps"
+	"runtime"
 	"testing"
 	"time"
 
@@ -26,29 +27,31 @@ type series map[string]int64
 func startMetered(t *testing.T) (*process, func() (series, map[string]float64)) {
 	reader := sdkmetric.NewManualReader()
 	p := startPatient(t, lockactor.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
-	return p, func() (series, map[string]float64) {
-		var collected metricdata.ResourceMetrics
-		must(t, reader.Collect(t.Context(), &collected))
-		values, seconds := series{}, map[string]float64{}
-		for _, m := range collected.ScopeMetrics[0].Metrics {
-			wantEqual(t, m.Name+" has a unit", m.Unit != "", true)
-			name := func(labels attribute.Set) string {
-				return m.Name + "{" + labels.Encoded(attribute.DefaultEncoder()) + "}"
+	return p, func() (series, map[string]float64) { return readMetrics(t, reader) }
+}
+
+func readMetrics(t *testing.T, reader sdkmetric.Reader) (series, map[string]float64) {
+	var collected metricdata.ResourceMetrics
+	must(t, reader.Collect(t.Context(), &collected))
+	values, seconds := series{}, map[string]float64{}
+	for _, m := range collected.ScopeMetrics[0].Metrics {
+		wantEqual(t, m.Name+" has a unit", m.Unit != "", true)
+		name := func(labels attribute.Set) string {
+			return m.Name + "{" + labels.Encoded(attribute.DefaultEncoder()) + "}"
+		}
+		switch data := m.Data.(type) {
+		case metricdata.Sum[int64]:
+			for _, point := range data.DataPoints {
+				values[name(point.Attributes)] = point.Value
 			}
-			switch data := m.Data.(type) {
-			case metricdata.Sum[int64]:
-				for _, point := range data.DataPoints {
-					values[name(point.Attributes)] = point.Value
-				}
-			case metricdata.Histogram[float64]:
-				for _, point := range data.DataPoints {
-					values[name(point.Attributes)] = int64(point.Count)
-					seconds[m.Name] += point.Sum
-				}
+		case metricdata.Histogram[float64]:
+			for _, point := range data.DataPoints {
+				values[name(point.Attributes)] = int64(point.Count)
+				seconds[m.Name] += point.Sum
 			}
 		}
-		return values, seconds
 	}
+	return values, seconds
 }
 
 func TestMetricsFollowWaitsAndHoldsAndNameNoKey(t *testing.T) {
@@ -213,4 +216,28 @@ func TestTelemetryExportDoesNotBlockTheLockActor(t *testing.T) {
 	}, locking.Plugin(a.Locker)))
 	redistest.Receive(t, "the first grant", granted)
 	redistest.Receive(t, "the second grant", granted)
+}
+
+func TestMetricsAddUpLockersAndForgetThoseThatAreDropped(t *testing.T) {
+	t.Parallel()
+	reader := sdkmetric.NewManualReader()
+	metered := lockactor.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader)))
+	a := start(t, metered)
+	a.lock(key)
+	func() {
+		dropped, err := lockactor.New(a.system, a.client, metered)
+		must(t, err)
+		must(t, dropped.Do(t.Context(), "other", func(ctx context.Context) error {
+			values, _ := readMetrics(t, reader)
+			wantEqual(t, "held in both", values["actorlock.held{actorlock.mode=exclusive}"], 2)
+			return dropped.Shared().Do(ctx, "other", nothing)
+		}))
+		must(t, dropped.Close(t.Context()))
+	}()
+	redistest.Eventually(t, "the provider no longer reads the dropped Locker", func() bool {
+		runtime.GC()
+		values, _ := readMetrics(t, reader)
+		_, read := values["actorlock.held{actorlock.mode=shared}"]
+		return !read
+	})
 }
