@@ -88,8 +88,6 @@ func (spentSocket) SetWriteDeadline(time.Time) error { return nil }
 func clientOn(socket net.Conn, user *redis.Options) *redis.Client {
 	var used atomic.Bool
 	o := ownOptions(user)
-	o.ReadBufferSize = max(o.ReadBufferSize, redis.DefaultPipelineBufferSize)
-	o.WriteBufferSize = max(o.WriteBufferSize, redis.DefaultPipelineBufferSize)
 	o.Dialer = func(context.Context, string, string) (net.Conn, error) {
 		if used.Swap(true) {
 			return spentSocket{socket}, nil

@@ -32,7 +32,9 @@ type Node struct {
 	listening   atomic.Bool
 	failing     atomic.Bool
 	fixedInfo   atomic.Pointer[Info] // set if the server has nothing to tell in INFO
-	roundTrip   atomic.Int64         // nanoseconds
+
+	// The fastest tells of the link alone, even while the CPU is short.
+	recent, fastest leastTime
 }
 
 // A pipeline that outlasts this and the client's timeouts is stuck in a hook of the user's.
@@ -50,7 +52,7 @@ func newNode(d *Deployment, client plainClient) *Node {
 	if d.cfg.Ordered {
 		n.ordinary.limit = 1
 	} else {
-		n.ordinary.roundTrip = n.RoundTrip
+		n.ordinary.roundTrip = n.fastest.get
 	}
 	n.resources = task{run: n.keepResources, stillNeeded: n.stillNeeded}
 	n.subscription = task{run: n.listen, stillNeeded: n.stillNeeded}
@@ -130,7 +132,7 @@ func (n *Node) Serves(key string) bool {
 func (n *Node) Listening() bool { return n.listening.Load() }
 
 // RoundTrip returns about the least time that recent pipelines took.
-func (n *Node) RoundTrip() time.Duration { return time.Duration(n.roundTrip.Load()) }
+func (n *Node) RoundTrip() time.Duration { return n.recent.get() }
 
 // Warn logs an event at this node.
 func (n *Node) Warn(message string, reason error) {
@@ -146,9 +148,19 @@ func (n *Node) noteFailure(err error) {
 
 func (n *Node) noteRoundTrip(took time.Duration) {
 	n.failing.Store(false)
-	// It falls at once and rises slowly, so it tells of the link and not of a busy moment.
-	if last := n.roundTrip.Load(); last > 0 {
-		took = min(took, time.Duration(last+last/32))
+	n.recent.note(took, 32)
+	n.fastest.note(took, 1024)
+}
+
+// A leastTime falls at once and rises slowly, so that a busy moment hardly shows.
+type leastTime struct{ nanoseconds atomic.Int64 }
+
+func (l *leastTime) get() time.Duration { return time.Duration(l.nanoseconds.Load()) }
+
+// note takes a sample, by which the time rises by one part in slowness at most.
+func (l *leastTime) note(took time.Duration, slowness int) {
+	if last := l.get(); last > 0 {
+		took = min(took, last+last/time.Duration(slowness))
 	}
-	n.roundTrip.Store(int64(took))
+	l.nanoseconds.Store(int64(took))
 }
