@@ -142,13 +142,13 @@ func (a *keyActor) Receive(ctx actor.Context) {
 func (a *keyActor) receiveCall(now clock.Time, call *cluster.Call) {
 	if call.Renew == "" {
 		a.rules.Replied(now, call)
-		call.Free()
-		return
+	} else {
+		a.rules.Renewed(now, call)
+		if t := a.locker.telemetry; t != nil && call.Reply.Err != nil {
+			t.renewalFailures.add(1)
+		}
 	}
-	a.rules.Renewed(now, call)
-	if t := a.locker.telemetry; t != nil && call.Reply.Err != nil {
-		t.renewalFailures.add(1)
-	}
+	call.Free()
 }
 
 // survivePanic fails the key's callers. A restart by the runtime would forget them instead.

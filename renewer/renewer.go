@@ -55,7 +55,9 @@ func (r *renewer) Receive(ctx actor.Context) {
 	switch ctx.Message().(type) {
 	case *actor.Started, Again:
 		r.Alarms.Set(&r.retry, clock.Now().Add(min(r.TTL/retriesPerTTL, maxRetryDelay)), r)
-		r.Store.Send(&cluster.Call{Name: r.Name, Renew: r.Token, TTL: r.TTL}, r.Parent)
+		call := cluster.NewCall()
+		call.Name, call.Renew, call.TTL = r.Name, r.Token, r.TTL
+		r.Store.Send(call, r.Parent)
 	case *actor.Stopped:
 		r.Alarms.Clear(&r.retry)
 	}

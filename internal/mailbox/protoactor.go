@@ -2,6 +2,7 @@ package mailbox
 
 import (
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -23,20 +24,39 @@ func Unmetered(system *actor.ActorSystem) *actor.RootContext {
 // spawned numbers the actors, since versions of Proto.Actor spell their own counter differently.
 var spawned atomic.Uint64
 
+// A spawner lends one Props to many actors, since Props take as much memory as the
+// rest of an actor. Proto.Actor calls their producers only to spawn and to restart.
+type spawner struct {
+	props   *actor.Props
+	actor   actor.Actor
+	mailbox *Inline
+}
+
+var spawners = sync.Pool{New: func() any {
+	s := new(spawner)
+	s.props = actor.PropsFromProducer(func() actor.Actor { return s.actor }, actor.WithMailbox(func() actor.Mailbox { return s.mailbox }))
+	return s
+}}
+
 // Spawn starts a with m as its mailbox. A parent actor supervises a and hears of
 // its end, but must stop it itself: parent.Spawn would see to that at the price
 // of 600 bytes that stay in the parent for good.
 func (m *Inline) Spawn(parent actor.SpawnerContext, a actor.Actor) *actor.PID {
-	props := actor.PropsFromProducer(func() actor.Actor { return a }, actor.WithMailbox(func() actor.Mailbox { return m }))
-	name := "$actorlock" + strconv.FormatUint(spawned.Add(1), 36)
-	pid, _ := actor.DefaultSpawner(parent.ActorSystem(), name, props, parent) // the name is new
+	s := spawners.Get().(*spawner)
+	s.actor, s.mailbox = a, m
+	name := strconv.AppendUint(append(make([]byte, 0, 24), "$actorlock"...), spawned.Add(1), 36)
+	pid, _ := actor.DefaultSpawner(parent.ActorSystem(), string(name), s.props, parent) // the name is new
+	s.actor, s.mailbox = nil, nil
+	spawners.Put(s)
 	return pid
 }
 
-// PostSystemMessage implements [actor.Mailbox]. Suspending and resuming are the
-// mailbox's own business, and an Inline does neither.
+// PostSystemMessage implements [actor.Mailbox]. After a failure the actor just goes
+// on: it is not suspended, resumed or restarted.
 func (m *Inline) PostSystemMessage(message any) {
-	if _, suspendsOrResumes := message.(actor.MailboxMessage); !suspendsOrResumes {
+	switch message.(type) {
+	case actor.MailboxMessage, *actor.Restart:
+	default:
 		m.post(letter{message: message, system: true})
 	}
 }

@@ -77,18 +77,21 @@ func TestAStoppedActorIgnoresWhatIsPostedToItsMailbox(t *testing.T) {
 	}
 }
 
-func TestAPanicRestartsTheActorAndSparesTheSender(t *testing.T) {
-	starts := 0
+func TestAPanicSparesTheSenderAndTheActorGoesOn(t *testing.T) {
+	starts, failures := 0, 0
 	inline := spawn(t, func(ctx actor.Context) {
 		switch ctx.Message().(type) {
 		case *actor.Started:
 			starts++
 		case string:
+			failures++
 			panic("on purpose")
 		}
 	})
+	spawn(t, func(actor.Context) {}) // with the same Props
 	inline.PostUserMessage("fail")
-	if starts != 2 {
-		t.Fatalf("the actor started %d times, want 2", starts)
+	inline.PostUserMessage("fail")
+	if starts != 1 || failures != 2 {
+		t.Fatalf("the actor started %d times and got %d messages, want 1 and 2", starts, failures)
 	}
 }
