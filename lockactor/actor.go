@@ -22,10 +22,9 @@ import (
 // The lock actor's messages, beside a finished *cluster.Call.
 type (
 	// These must be answered, so their senders call enter first.
-	acquire    claim
-	release    claim
-	snapshot   chan<- KeyState
-	tokenQuery chan<- cluster.Token
+	acquire claim
+	release claim
+	visit   func()
 
 	start       claim
 	tick        struct{}
@@ -51,6 +50,8 @@ type keyActor struct {
 	spare list.Node[keyActor]
 
 	ctx      actor.Context
+	now      clock.Time // when the latest message came
+	watched  bool       // by the sweeper
 	rules    rules.Key
 	served   string // the key that the rules last dealt with
 	renewer  *actor.PID
@@ -79,6 +80,18 @@ func (a *keyActor) enter() bool { return a.expected.Add(1) > 0 }
 // the actor has retired is no dead letter worth publishing.
 func (a *keyActor) post(message any) { a.mailbox.PostUserMessage(message) }
 
+// visit runs look on the actor and waits for that, unless the actor has no key.
+func (a *keyActor) visit(look func()) {
+	if a.enter() {
+		done := make(chan struct{})
+		a.post(visit(func() {
+			defer close(done)
+			look()
+		}))
+		<-done
+	}
+}
+
 // Replied implements [cluster.Receiver].
 func (a *keyActor) Replied(call *cluster.Call) { a.post(call) }
 
@@ -87,6 +100,7 @@ func (a *keyActor) Receive(ctx actor.Context) {
 	defer a.survivePanic()
 
 	now, ticked := clock.Now(), false
+	a.now = now
 	switch message := ctx.Message().(type) {
 	case *acquire:
 		a.expected.Add(-1)
@@ -98,14 +112,11 @@ func (a *keyActor) Receive(ctx actor.Context) {
 	case *release:
 		a.expected.Add(-1)
 		a.rules.Release(now, &message.Claim)
-	case snapshot:
+	case visit:
 		a.expected.Add(-1)
-		message <- a.state()
+		message()
 	case revoke:
 		a.receiveRevoke(now, message)
-	case tokenQuery:
-		a.expected.Add(-1)
-		message <- a.rules.Token()
 	case *start:
 		a.rules.Start(now, &message.Claim)
 	case *cluster.Call:
@@ -163,7 +174,7 @@ func (a *keyActor) survivePanic() {
 
 // afterMessage retires the actor if it is idle, and makes sure that its alarm will ring.
 func (a *keyActor) afterMessage(now clock.Time, ticked bool) {
-	due := a.rules.Alarm()
+	due := min(a.rules.Alarm(), a.watchWaits(now))
 	idle := a.rules.Idle() && a.children == 0
 	if idle {
 		due = now.Add(maxSpareTime)
@@ -176,6 +187,19 @@ func (a *keyActor) afterMessage(now clock.Time, ticked bool) {
 	if idle && a.locker.actors.retire(a, ticked) {
 		a.ctx.Stop(a.ctx.Self())
 	}
+}
+
+// watchWaits has the sweeper watch the key while it has a long wait, and returns when it may next have one.
+func (a *keyActor) watchWaits(now clock.Time) clock.Time {
+	longAt := a.rules.WaitingSince().Add(longWait)
+	if long := now >= longAt; long != a.watched {
+		a.watched = long
+		a.locker.sweeper.watch(a, long)
+	}
+	if a.watched {
+		return clock.Never
+	}
+	return longAt
 }
 
 // Ring implements [alarm.Ringer].

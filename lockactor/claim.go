@@ -13,12 +13,14 @@ type claim struct {
 	key     string
 	index   int32
 	handOff bool      // it became the owner with no call to Redis
+	warned  bool      // of waits behind the owner that it stands for; the lock actor guards it
 	actor   *keyActor // nil if the Locker is closed
 	// owner is the claim that stands for the owner: this one, or the one that it re-enters.
 	owner *claim
 
 	// These are set in a claim that stands for an owner.
 	fence    int64
+	admitted clock.Time
 	deadline clock.Time // of the lease, or zero once the owner is gone
 }
 
@@ -61,6 +63,7 @@ func (c *claim) Admitted(admission rules.Admission) {
 	h := c.hold
 	h.step(func() rules.Plan {
 		c.owner, c.fence, c.deadline, c.handOff = c, admission.Fence, admission.Deadline, admission.HandOff
+		c.admitted = c.actor.now
 		h.owners++
 		return h.request.Granted(c.index)
 	})

@@ -35,5 +35,6 @@ func (l *Locker) Close(ctx context.Context) error {
 		return fmt.Errorf("actorlock: closed with locks still in use: %w", contextError(ctx))
 	}
 	l.store.Flush(ctx)
+	l.sweeper.await(ctx)
 	return nil
 }

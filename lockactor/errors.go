@@ -25,7 +25,9 @@ var (
 	ErrUnavailable = rules.ErrUnavailable
 	// ErrTooManyWaiters says that the key's queue is full; see [WithMaxWaiters].
 	ErrTooManyWaiters = rules.ErrTooManyWaiters
-	// ErrDeadlock refuses an exclusive hold under the caller's own shared hold of that key.
+	// ErrDeadlock fails one of several callers that wait for each other's keys, after
+	// a few seconds. It also refuses an exclusive hold under the caller's own shared
+	// hold of that key. The caller keeps its other holds, and should unlock them.
 	ErrDeadlock = rules.ErrDeadlock
 	// ErrOtherLimit says that the key's present holders have named another limit,
 	// or are readers where permits were asked for, or the reverse.

@@ -37,6 +37,9 @@ type Info struct {
 	Shares []Share
 	// Waiting lists the waiting processes, the next one first.
 	Waiting []Process
+	// LongWaits counts the callers in each process that has waited for over a second,
+	// the longest first. Unlike Waiting, it has those behind a holder in their own process.
+	LongWaits []LongWait
 
 	value    string
 	isString bool
@@ -58,8 +61,13 @@ type KeyState struct {
 	// holds. Both are 0 if there is none.
 	Fence int64
 	Count int
-	// Waiting is the number of local callers that wait.
-	Waiting int
+	// HeldFor is how long the oldest local owner has had the key. TakenAt is the
+	// file and line, or the actor, that took a hold which that owner still has.
+	HeldFor time.Duration
+	TakenAt string
+	// Waiting is the number of local callers that wait, and LongestWait how long the first has.
+	Waiting     int
+	LongestWait time.Duration
 	// Limit is 0 unless the key is shared: then it is [Readers] or the semaphore's,
 	// and Weight is the number of local readers, or of permits in use here.
 	Limit  int
@@ -100,7 +108,7 @@ func (l *Locker) Inspect(ctx context.Context, key string) (Info, error) {
 	info := Info{
 		Key: key, Locked: state.Held, Foreign: state.Foreign,
 		Holder: processOf(state.Holder), Since: state.Since, LeaseLeft: state.Left,
-		value: state.Value, isString: state.IsString,
+		LongWaits: l.longWaits(ctx, key), value: state.Value, isString: state.IsString,
 	}
 	if info.Limit = int(state.Limit); info.Limit != 0 {
 		for _, h := range state.Holders {
@@ -143,19 +151,22 @@ func (l *Locker) Break(ctx context.Context, inspected Info) error {
 // Snapshot returns the keys that this process holds or waits for, sorted. It does not ask Redis.
 func (l *Locker) Snapshot(ctx context.Context) ([]KeyState, error) {
 	var states []KeyState
-	answer := make(chan KeyState, 1)
+	places := map[place]string{}
 	for a := range l.actors.all {
-		if !a.enter() {
-			continue
-		}
-		a.post(snapshot(answer))
-		select {
-		case state := <-answer:
-			if state.Count > 0 || state.Waiting > 0 {
-				states = append(states, state)
-			}
-		case <-ctx.Done():
+		if ctx.Err() != nil {
 			return nil, fmt.Errorf("actorlock: %w", contextError(ctx))
+		}
+		var state KeyState
+		var owner *claim
+		if a.visit(func() { state, owner = a.state(), a.oldestOwner() }); owner != nil {
+			place := owner.place()
+			if places[place] == "" {
+				places[place] = place.String()
+			}
+			state.TakenAt = places[place]
+		}
+		if state.Count > 0 || state.Waiting > 0 {
+			states = append(states, state)
 		}
 	}
 	slices.SortFunc(states, func(a, b KeyState) int { return cmp.Compare(a.Key, b.Key) })
@@ -165,7 +176,19 @@ func (l *Locker) Snapshot(ctx context.Context) ([]KeyState, error) {
 
 func (a *keyActor) state() KeyState {
 	r := &a.rules
-	return KeyState{Key: a.key, Fence: r.Fence(), Count: r.Count(), Waiting: r.Waiting(), Limit: int(r.Limit()), Weight: int(r.Weight())}
+	state := KeyState{Key: a.key, Fence: r.Fence(), Count: r.Count(), Waiting: r.Waiting(), Limit: int(r.Limit()), Weight: int(r.Weight())}
+	if owner := a.oldestOwner(); owner != nil {
+		state.HeldFor = a.now.Sub(owner.admitted)
+	}
+	state.LongestWait = max(a.now.Sub(r.WaitingSince()), 0)
+	return state
+}
+
+func (a *keyActor) oldestOwner() *claim {
+	for owner := range a.rules.Owners {
+		return owner.Caller.(*claim)
+	}
+	return nil
 }
 
 // query wraps a call about key that goes straight to Redis.

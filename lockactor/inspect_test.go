@@ -200,6 +200,9 @@ func TestSnapshotShowsOwnersCountsAndQueuesWithoutRedis(t *testing.T) {
 
 	states, err := a.Snapshot(ctx)
 	must(t, err)
+	for i := range states {
+		states[i] = counts(states[i])
+	}
 	wantSlice(t, "the snapshot", states,
 		lockactor.KeyState{Key: "a", Fence: first.Fence(), Count: 1},
 		lockactor.KeyState{Key: "b", Fence: second.Fence(), Count: 2, Waiting: 1},

@@ -151,14 +151,11 @@ func (r *run) record(ctx context.Context) error {
 }
 
 // tokenOf returns the token under which this process has key, or "".
-func (l *Locker) tokenOf(key string) cluster.Token {
-	a := l.actors.find(key)
-	if a == nil || !a.enter() {
-		return ""
+func (l *Locker) tokenOf(key string) (token cluster.Token) {
+	if a := l.actors.find(key); a != nil {
+		a.visit(func() { token = a.rules.Token() })
 	}
-	answer := make(chan cluster.Token, 1)
-	a.post(tokenQuery(answer))
-	return <-answer
+	return token
 }
 
 // runs keeps a key's runs apart where the lock does not: among goroutines that

@@ -8,6 +8,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/actorlock/actorlock/cluster"
+	"github.com/actorlock/actorlock/internal/callsite"
 	"github.com/actorlock/actorlock/lockactor/internal/rules"
 	"github.com/actorlock/actorlock/renewer"
 )
@@ -33,21 +34,24 @@ type config struct {
 	viewTerms
 	notForViews string // the last option that a view cannot have
 
-	limits   rules.Limits
-	store    cluster.Config
-	replicas *int
-	meters   metric.MeterProvider
-	tracers  trace.TracerProvider
+	limits    rules.Limits
+	store     cluster.Config
+	replicas  *int
+	warnAfter time.Duration
+	meters    metric.MeterProvider
+	tracers   trace.TracerProvider
 }
 
 type viewTerms struct {
 	terms   rules.Terms
 	maxWait time.Duration
+	site    callsite.Site // see calledAt
 }
 
 func defaults() config {
 	return config{
 		viewTerms: viewTerms{terms: rules.Terms{TTL: 30 * time.Second, Weight: 1}},
+		warnAfter: 10 * time.Second,
 		limits:    rules.Limits{MaxOutage: 30 * time.Second, MaxWaiters: 1_000_000},
 		store:     cluster.Config{Prefix: "redis_lock:", Replicas: cluster.DetectReplicas},
 	}
@@ -109,6 +113,13 @@ func WithMaxWaiters(n int) Option {
 // it returns [ErrUnavailable]. The default is 30 s.
 func WithMaxOutage(d time.Duration) Option {
 	return notForViews("WithMaxOutage", func(c *config) { c.limits.MaxOutage = d })
+}
+
+// WithWaitWarning logs one warning, which says where the lock was taken, when a
+// caller has waited d behind the same holder in its own process. The default is
+// 10 s and the least 1 s; 0 turns it off.
+func WithWaitWarning(d time.Duration) Option {
+	return notForViews("WithWaitWarning", func(c *config) { c.warnAfter = d })
 }
 
 // WithReplicas makes a grant or a renewal count only once n replicas at least have
@@ -182,6 +193,8 @@ func (c *config) check() error {
 		return fmt.Errorf("WithMaxWaiters(%d) must be at least 1", c.limits.MaxWaiters)
 	case c.limits.MaxOutage <= 0:
 		return fmt.Errorf("WithMaxOutage(%v) must be positive", c.limits.MaxOutage)
+	case c.warnAfter != 0 && c.warnAfter < longWait:
+		return fmt.Errorf("WithWaitWarning(%v) must be 0 or at least %v", c.warnAfter, longWait)
 	case c.replicas != nil && *c.replicas < 0:
 		return fmt.Errorf("WithReplicas(%d) must not be negative", *c.replicas)
 	case len(c.store.Label) > maxLabelLength:

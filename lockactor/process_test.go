@@ -192,10 +192,16 @@ func (p *process) state(key string) lockactor.KeyState {
 	must(p.t, err)
 	for _, state := range states {
 		if state.Key == key {
-			return state
+			return counts(state)
 		}
 	}
 	return lockactor.KeyState{}
+}
+
+// counts leaves out the ages and the place.
+func counts(state lockactor.KeyState) lockactor.KeyState {
+	state.HeldFor, state.LongestWait, state.TakenAt = 0, 0, ""
+	return state
 }
 
 // inspect asks about the usual key.

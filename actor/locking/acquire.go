@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"reflect"
 	"sync/atomic"
 	"time"
 
@@ -108,9 +109,15 @@ func (a *acquisitionOf[T]) answer(err error) any {
 	return &a.grant
 }
 
+// An answerer is the part of an acquisition that depends on its value's type.
+type answerer interface {
+	answer(error) any
+	valueType() reflect.Type
+}
+
 // An acquisition is an Acquire whose answer the actor has not got yet.
 type acquisition struct {
-	answers  interface{ answer(error) any }
+	answers  answerer
 	node     list.Node[acquisition]
 	keys     keys
 	wait     wait

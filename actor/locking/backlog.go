@@ -3,6 +3,7 @@ package locking
 import (
 	"container/heap"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -38,6 +39,7 @@ type guarded struct {
 	plugin *plugin
 	arrival
 	envelope *actor.MessageEnvelope
+	kind     reflect.Type // of the message, which later middleware may replace
 	keys     keys
 	locks    plug.Locker
 	share    *Hold // that it came with, or nil
@@ -83,6 +85,7 @@ func (b *backlog) len() int { return b.messages.Len() }
 
 func (p *plugin) newGuarded(envelope *actor.MessageEnvelope, keys keys, locks *lockactor.Locker) *guarded {
 	m := &guarded{plugin: p, arrival: p.mailbox.arrival, envelope: envelope, keys: keys, locks: locks.Plug(), timeout: p.cfg.timeout}
+	m.kind = reflect.TypeOf(envelope.Message)
 	if limit := m.locks.MaxWait(); limit > 0 && (m.timeout == 0 || limit < m.timeout) {
 		m.timeout = limit // the Locker bounds only the wait of a queue's first message
 	}

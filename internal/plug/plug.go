@@ -84,6 +84,10 @@ type EndListener interface {
 	Ended(cause error)
 }
 
+// A Placer is a listener that can say who took its hold, for someone who looks for a stuck lock.
+// Place may be called on any goroutine.
+type Placer interface{ Place() string }
+
 // HoldKey is the key under which a hold's context has its [Hold].
 type HoldKey struct{}
 

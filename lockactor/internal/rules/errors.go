@@ -14,10 +14,12 @@ var (
 	ErrLost           = errors.New("lock was lost")
 	ErrClosed         = errors.New("locker is closed")
 	ErrUnavailable    = errors.New("redis is unavailable")
-	ErrDeadlock       = errors.New("the caller shares the lock, so it would wait for itself to get all of it")
+	ErrDeadlock       = errors.New("deadlock")
 	ErrOtherLimit     = errors.New("the lock is shared under another limit")
 	ErrTooManyWaiters = errors.New("too many callers wait for the lock (see WithMaxWaiters)")
 )
+
+var errUpgrade = fmt.Errorf("%w: the caller shares the lock, so it would wait for itself to get all of it", ErrDeadlock)
 
 // ErrNotOwner refuses a re-entry whose owner has released or lost the key.
 var ErrNotOwner = errors.New("the owner is gone")

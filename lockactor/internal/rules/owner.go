@@ -34,7 +34,7 @@ func (k *Key) reenter(c *Claim) {
 	case whole:
 		whole = limit != cluster.Readers // only readers can take the key over from a writer
 	case limit == 0:
-		c.Caller.Refused(ErrDeadlock)
+		c.Caller.Refused(errUpgrade)
 		return
 	case limit != k.Limit():
 		c.Caller.Refused(otherLimit(k.Limit(), limit))

@@ -1,0 +1,62 @@
+package lockactor
+
+import (
+	"cmp"
+
+	"github.com/actorlock/actorlock/internal/callsite"
+	"github.com/actorlock/actorlock/internal/plug"
+)
+
+// A place says where a lock was taken: at a line, or by an actor.
+type place struct {
+	site  callsite.Site
+	actor plug.Placer
+}
+
+func (p place) String() string {
+	if p.actor != nil {
+		return p.actor.Place()
+	}
+	return p.site.String()
+}
+
+// calledAt returns a view whose holds count as taken at site, for a method that locks on its caller's behalf.
+func (l *Locker) calledAt(site callsite.Site) *Locker {
+	view := *l
+	view.site = site
+	return &view
+}
+
+// place returns where a hold that keeps the owner c alive was taken.
+func (c *claim) place() place {
+	c.hold.mu.Lock()
+	defer c.hold.mu.Unlock()
+	h := c.hold
+	if h.request.Over() {
+		h = cmp.Or(h.reentryOf(c), h)
+	}
+	var listener plug.EndListener = h.listener
+	switch wrapper := listener.(type) {
+	case timedListener:
+		listener = wrapper.Listener
+	case cloneListener:
+		listener = wrapper.EndListener
+	}
+	actor, _ := listener.(plug.Placer)
+	return place{cmp.Or(h.locker.site, h.site), actor}
+}
+
+// reentryOf returns a hold inside h that has re-entered owner and is still held, or nil.
+func (h *Hold) reentryOf(owner *claim) *Hold {
+	for inner := range h.inner.All {
+		for i := range inner.claims {
+			if inner.claims[i].owner == owner && inner.request.Held() {
+				return inner
+			}
+		}
+		if found := inner.reentryOf(owner); found != nil {
+			return found
+		}
+	}
+	return nil
+}
