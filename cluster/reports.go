@@ -70,11 +70,12 @@ func parseReportEntry(text string) (e ReportEntry, ok bool) {
 // A Reporter keeps one process's report in Redis, to which it is only bytes.
 // It is for one goroutine at a time.
 type Reporter struct {
-	store  *Store
-	next   ReportEntry
-	report []byte
-	stored bool // a majority has had this version
-	copies map[*member]*reportCopy
+	store     *Store
+	next      ReportEntry
+	report    []byte
+	stored    bool // a majority has had this version
+	published time.Time
+	copies    map[*member]*reportCopy
 }
 
 // A reportCopy is the report on one member. Its mutex is held during a call.
@@ -95,6 +96,11 @@ func (s *Store) NewReporter() *Reporter {
 // Process returns the process that it reports for.
 func (r *Reporter) Process() Process { return r.store.self }
 
+// Fresh reports whether Redis has report, and will for a good while yet.
+func (r *Reporter) Fresh(report []byte) bool {
+	return r.stored && time.Since(r.published) < reportLife*2/5 && bytes.Equal(report, r.report)
+}
+
 // Publish keeps report in Redis for a few seconds more. It sends it only if it has changed.
 func (r *Reporter) Publish(ctx context.Context, report []byte) error {
 	if !bytes.Equal(report, r.report) {
@@ -113,7 +119,7 @@ func (r *Reporter) Publish(ctx context.Context, report []byte) error {
 		return err
 	})
 	if err == nil {
-		r.stored = true
+		r.stored, r.published = true, time.Now()
 		r.next.Round++
 	}
 	return err

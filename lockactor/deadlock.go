@@ -81,7 +81,11 @@ func (d *detector) exchange(report *waits.Report) {
 	defer cancel()
 	known := d.others
 	d.others = nil
-	err := d.reporter.Publish(ctx, report.Encode())
+	encoded := report.Encode()
+	if len(report.Waits) == 0 && d.reporter.Fresh(encoded) { // nobody needs its rounds
+		return
+	}
+	err := d.reporter.Publish(ctx, encoded)
 	if err == nil && len(report.Waits) > 0 {
 		d.others, err = readReports(ctx, d.locker.store, known, d.reporter.Process().ID)
 	}
