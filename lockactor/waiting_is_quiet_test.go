@@ -83,6 +83,7 @@ func TestWaitingIsQuietHoweverManyCallersWait(t *testing.T) {
 	a := start(t)
 	b := a.peer()
 	hold := a.lock(key)
+	b.inspect() // opens the connection on which a long wait is reported
 	for range 200 {
 		b.ask(t.Context(), key)
 	}

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
+	"strconv"
 	"text/tabwriter"
 	"time"
 
@@ -18,6 +20,9 @@ type lock struct {
 	Since   time.Time `json:"since,omitzero"`          // by the holder's clock
 	LeaseMS *int64    `json:"lease_left_ms,omitempty"` // absent if free or without expiry
 	Waiting []process `json:"waiting"`                 // the next one first
+	// Callers is how many wait at least, in all processes, the holder's too.
+	Callers   int        `json:"callers_waiting"`
+	LongWaits []longWait `json:"long_waits,omitempty"` // the longest first
 
 	// These are absent unless the lock is shared. Holder and Since are then the first share's.
 	Mode   string  `json:"mode,omitempty"`  // readers or semaphore
@@ -31,6 +36,13 @@ type share struct {
 	Since   time.Time `json:"since"`
 	Permits int       `json:"permits,omitempty"` // of a semaphore
 	LeaseMS int64     `json:"lease_left_ms"`
+}
+
+// A longWait is the callers in one process, if the first has waited for over a second.
+type longWait struct {
+	Process process   `json:"process"`
+	Callers int       `json:"callers"`
+	Since   time.Time `json:"since"` // by that process's clock
 }
 
 type process struct {
@@ -53,6 +65,12 @@ func lockOf(info lockactor.Info) lock {
 	for _, waiter := range info.Waiting {
 		l.Waiting = append(l.Waiting, processOf(waiter))
 	}
+	for _, w := range info.LongWaits {
+		l.LongWaits = append(l.LongWaits, longWait{processOf(w.Process), w.Callers, w.Since.UTC()})
+	}
+	for _, w := range l.waiters() {
+		l.Callers += w.Callers
+	}
 	if info.Limit == lockactor.Readers {
 		l.Mode = "readers"
 	} else if info.Limit != 0 {
@@ -62,6 +80,36 @@ func lockOf(info lockactor.Info) lock {
 		l.Shares = append(l.Shares, share{processOf(s.Holder), s.Since.UTC(), s.Permits, s.LeaseLeft.Milliseconds()})
 	}
 	return l
+}
+
+// waiters returns the processes in Redis's queue, each of which has one caller at
+// least, and then those whose callers wait only behind a holder of their own.
+func (l lock) waiters() (all []longWait) {
+	rest := slices.Clone(l.LongWaits)
+	for _, p := range l.Waiting {
+		w := longWait{Process: p, Callers: 1}
+		if i := slices.IndexFunc(rest, func(w longWait) bool { return w.Process == p }); i >= 0 {
+			w = rest[i]
+			rest = slices.Delete(rest, i, i+1)
+		}
+		all = append(all, w)
+	}
+	return append(all, rest...)
+}
+
+// waiting never says 0 of a held lock: callers behind a holder in their own process show only after a second.
+func (l lock) waiting() string {
+	if l.Callers == 0 && l.State != "free" {
+		return "-"
+	}
+	return strconv.Itoa(l.Callers)
+}
+
+func (w longWait) String() string {
+	if w.Since.IsZero() {
+		return w.Process.String()
+	}
+	return fmt.Sprintf("%s, callers %d, since %s", &w.Process, w.Callers, w.Since.Format(time.RFC3339Nano))
 }
 
 // holders describes who has the lock, in one line.
@@ -126,7 +174,7 @@ func printTable(locks []lock) error {
 	table := newTable()
 	fmt.Fprintln(table, "NAME\tSTATE\tSINCE\tLEASE\tWAITING\tHOLDER")
 	for _, l := range locks {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%d\t%s\n", l.Name, l.State, l.since(), l.lease(), len(l.Waiting), l.holders())
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", l.Name, l.State, l.since(), l.lease(), l.waiting(), l.holders())
 	}
 	return table.Flush()
 }
@@ -140,9 +188,9 @@ func printLock(l lock, asJSON bool) error {
 	for i, share := range l.Shares {
 		fmt.Fprintf(table, "  %d.\t%s\n", i+1, share)
 	}
-	fmt.Fprintf(table, "Since:\t%s\nLease:\t%s\nWaiting:\t%d\n", l.since(), l.lease(), len(l.Waiting))
-	for i, waiter := range l.Waiting {
-		fmt.Fprintf(table, "  %d.\t%s\n", i+1, &waiter)
+	fmt.Fprintf(table, "Since:\t%s\nLease:\t%s\nWaiting:\t%s\n", l.since(), l.lease(), l.waiting())
+	for i, waiter := range l.waiters() {
+		fmt.Fprintf(table, "  %d.\t%s\n", i+1, waiter)
 	}
 	return table.Flush()
 }
