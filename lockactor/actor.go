@@ -115,8 +115,6 @@ func (a *keyActor) Receive(ctx actor.Context) {
 	case visit:
 		a.expected.Add(-1)
 		message()
-	case revoke:
-		a.receiveRevoke(now, message)
 	case *start:
 		a.rules.Start(now, &message.Claim)
 	case *cluster.Call:

@@ -162,7 +162,7 @@ func TestDeadlocksEndInEveryShape(t *testing.T) {
 		g = shape()
 		first, second := take(t, a.Shared(), name), b.lock(name+":x")
 		go writer.Do(t.Context(), name, nothing) //nolint:errcheck // it is granted once the deadlock has ended
-		a.awaitLongWaits(name, 1) // at first a reader may overtake it
+		a.awaitLongWaits(name, 1)                // at first a reader may overtake it
 		g.wait(b.Shared(), second, name)
 		g.wait(a.Locker, first, name+":x")
 	}

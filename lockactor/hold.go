@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 
 	"github.com/actorlock/actorlock/cluster"
-	"github.com/actorlock/actorlock/internal/callsite"
 	"github.com/actorlock/actorlock/internal/list"
 	"github.com/actorlock/actorlock/internal/plug"
 	"github.com/actorlock/actorlock/lockactor/internal/rules"
@@ -22,7 +21,7 @@ type Hold struct {
 	observed *observation  // nil without telemetry
 	claims   []claim       // one for each key, in order; a clone has more after those
 	one      [1]claim      // spares most holds an allocation
-	site     callsite.Site
+	site     callSite
 	// safeUntil is a clock.Time before which no lease that the hold relies on runs out.
 	safeUntil atomic.Int64
 	reply     reply

@@ -29,7 +29,7 @@ func (l *Locker) Lead(ctx context.Context, key string, fn func(term context.Cont
 	if l.isOwner(ctx, key) { // a re-entry would elect every goroutine that shares the hold
 		return &keyError{key, fmt.Errorf("%w: Lead was called under a hold of its own key", ErrDeadlock)}
 	}
-	candidate := l.With(WithMaxWait(0))
+	candidate := l.With(WithMaxWait(0)).calledAt(caller())
 	for ctx.Err() == nil {
 		if err := candidate.campaign(ctx, key, fn); err != nil {
 			return err

@@ -31,7 +31,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/actorlock/actorlock/cluster"
-	"github.com/actorlock/actorlock/internal/callsite"
 	"github.com/actorlock/actorlock/internal/plug"
 	"github.com/actorlock/actorlock/internal/safelog"
 	"github.com/actorlock/actorlock/lockactor/internal/rules"
@@ -108,33 +107,25 @@ func newLocker(system *actor.ActorSystem, options []Option, open func(cluster.Co
 // Lock waits for key. The context bounds the wait, not the hold, which lasts
 // until [Hold.Unlock]. A re-entry has nothing to wait for, so it succeeds even
 // if ctx has ended, unless its owner has lost the lock.
-//
-//go:noinline
 func (l *Locker) Lock(ctx context.Context, key string) (*Hold, error) {
-	return l.lock(ctx, callsite.Caller(), rules.Wait, key)
+	return l.lock(ctx, caller(), rules.Wait, key)
 }
 
 // TryLock is Lock, but returns [ErrBusy] instead of waiting for another owner.
-//
-//go:noinline
 func (l *Locker) TryLock(ctx context.Context, key string) (*Hold, error) {
-	return l.lock(ctx, callsite.Caller(), rules.Try, key)
+	return l.lock(ctx, caller(), rules.Try, key)
 }
 
 // LockAll waits for all the keys, or takes none. Their order and duplicates do
 // not matter, and LockAll calls cannot deadlock each other. The hold is lost if
 // any key is, and [Fence] gives each key's fence.
-//
-//go:noinline
 func (l *Locker) LockAll(ctx context.Context, keys ...string) (*Hold, error) {
-	return l.lock(ctx, callsite.Caller(), rules.Wait, keys...)
+	return l.lock(ctx, caller(), rules.Wait, keys...)
 }
 
 // TryLockAll is LockAll, but returns [ErrBusy] instead of waiting for another owner.
-//
-//go:noinline
 func (l *Locker) TryLockAll(ctx context.Context, keys ...string) (*Hold, error) {
-	return l.lock(ctx, callsite.Caller(), rules.Try, keys...)
+	return l.lock(ctx, caller(), rules.Try, keys...)
 }
 
 // Do runs fn under key. The context that fn gets carries the ownership, and ends
@@ -143,27 +134,21 @@ func (l *Locker) TryLockAll(ctx context.Context, keys ...string) (*Hold, error) 
 // Do returns fn's result, joined with [ErrLost] if a loss was detected, and with
 // [ErrClosed] if fn fails after Close has ended its context. A slow release goes
 // on in the background and is no error.
-//
-//go:noinline
 func (l *Locker) Do(ctx context.Context, key string, fn func(context.Context) error) error {
-	return l.do(ctx, callsite.Caller(), rules.Wait, fn, key)
+	return l.do(ctx, caller(), rules.Wait, fn, key)
 }
 
 // TryDo is Do, but returns [ErrBusy] instead of waiting for another owner.
-//
-//go:noinline
 func (l *Locker) TryDo(ctx context.Context, key string, fn func(context.Context) error) error {
-	return l.do(ctx, callsite.Caller(), rules.Try, fn, key)
+	return l.do(ctx, caller(), rules.Try, fn, key)
 }
 
 // DoAll is Do under all the keys, as [Locker.LockAll] takes them.
-//
-//go:noinline
 func (l *Locker) DoAll(ctx context.Context, keys []string, fn func(context.Context) error) error {
-	return l.do(ctx, callsite.Caller(), rules.Wait, fn, keys...)
+	return l.do(ctx, caller(), rules.Wait, fn, keys...)
 }
 
-func (l *Locker) do(ctx context.Context, site callsite.Site, mode rules.Mode, fn func(context.Context) error, keys ...string) (err error) {
+func (l *Locker) do(ctx context.Context, site callSite, mode rules.Mode, fn func(context.Context) error, keys ...string) (err error) {
 	if fn == nil {
 		return errors.New("actorlock: the function to run is nil")
 	}
@@ -188,7 +173,7 @@ func joinIf(err, cause, kind error) error {
 	return err
 }
 
-func (l *Locker) lock(ctx context.Context, site callsite.Site, mode rules.Mode, keys ...string) (*Hold, error) {
+func (l *Locker) lock(ctx context.Context, site callSite, mode rules.Mode, keys ...string) (*Hold, error) {
 	if ctx == nil {
 		return nil, errors.New("actorlock: the context is nil")
 	}

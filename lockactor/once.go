@@ -51,7 +51,7 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 	stopAsking := r.whenTaken(ctx, func() { cancel(errTickTaken) })
 	defer stopAsking()
 
-	err = l.Do(ctx, key, func(ctx context.Context) error {
+	err = l.calledAt(caller()).Do(ctx, key, func(ctx context.Context) error {
 		if err := l.runs.begin(ctx, r); err != nil {
 			return &keyError{key, err}
 		}

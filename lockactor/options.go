@@ -8,7 +8,6 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/actorlock/actorlock/cluster"
-	"github.com/actorlock/actorlock/internal/callsite"
 	"github.com/actorlock/actorlock/lockactor/internal/rules"
 	"github.com/actorlock/actorlock/renewer"
 )
@@ -45,7 +44,7 @@ type config struct {
 type viewTerms struct {
 	terms   rules.Terms
 	maxWait time.Duration
-	site    callsite.Site // see calledAt
+	site    callSite // see calledAt
 }
 
 func defaults() config {

@@ -2,14 +2,34 @@ package lockactor
 
 import (
 	"cmp"
+	"fmt"
+	"runtime"
 
-	"github.com/actorlock/actorlock/internal/callsite"
 	"github.com/actorlock/actorlock/internal/plug"
 )
 
+// A callSite is the program counter of a call in the user's code.
+type callSite uintptr
+
+// caller returns where the function that calls it was called.
+func caller() callSite {
+	var pc [1]uintptr
+	runtime.Callers(3, pc[:])
+	return callSite(pc[0])
+}
+
+// String returns the file and line, or "" for the zero callSite.
+func (s callSite) String() string {
+	frame, _ := runtime.CallersFrames([]uintptr{uintptr(s)}).Next()
+	if frame.File == "" {
+		return ""
+	}
+	return fmt.Sprintf("%s:%d", frame.File, frame.Line)
+}
+
 // A place says where a lock was taken: at a line, or by an actor.
 type place struct {
-	site  callsite.Site
+	site  callSite
 	actor plug.Placer
 }
 
@@ -21,7 +41,7 @@ func (p place) String() string {
 }
 
 // calledAt returns a view whose holds count as taken at site, for a method that locks on its caller's behalf.
-func (l *Locker) calledAt(site callsite.Site) *Locker {
+func (l *Locker) calledAt(site callSite) *Locker {
 	view := *l
 	view.site = site
 	return &view

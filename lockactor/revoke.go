@@ -20,21 +20,13 @@ const (
 	maxIdleWait = time.Second
 )
 
-// revoke is a message to a lock actor, which answers on it.
-type revoke chan<- revoked
-
-type revoked struct {
-	token cluster.Token
-	idle  bool
-}
-
 func (l pluginLocker) Revoke(ctx context.Context, key string) error {
 	a := l.actors.find(key)
 	if a == nil {
 		return nil
 	}
-	for token := string(a.askToRevoke().token); token != ""; time.Sleep(revokePoll) {
-		if state, err := l.store.Inspect(ctx, key); err != nil || !strings.Contains(state.Value, token) {
+	for token, _ := a.revoke(); token != ""; time.Sleep(revokePoll) {
+		if state, err := l.store.Inspect(ctx, key); err != nil || !strings.Contains(state.Value, string(token)) {
 			return err
 		}
 	}
@@ -44,23 +36,15 @@ func (l pluginLocker) Revoke(ctx context.Context, key string) error {
 func (l pluginLocker) RevokeAll() {
 	giveUpAt := clock.Now().Add(maxIdleWait)
 	for a := range l.actors.all {
-		for !a.askToRevoke().idle && clock.Now() < giveUpAt {
+		for _, idle := a.revoke(); !idle && clock.Now() < giveUpAt; _, idle = a.revoke() {
 			time.Sleep(revokePoll)
 		}
 	}
 }
 
-func (a *keyActor) askToRevoke() revoked {
-	if !a.enter() {
-		return revoked{idle: true}
-	}
-	answer := make(chan revoked, 1)
-	a.post(revoke(answer))
-	return <-answer
-}
-
-func (a *keyActor) receiveRevoke(now clock.Time, answer revoke) {
-	a.expected.Add(-1)
-	token := a.rules.Revoke(now)
-	answer <- revoked{token, a.rules.Idle()}
+// revoke returns the token that the key had, and whether the actor has nothing left to do.
+func (a *keyActor) revoke() (token cluster.Token, idle bool) {
+	idle = true
+	a.visit(func() { token, idle = a.rules.Revoke(a.now), a.rules.Idle() })
+	return token, idle
 }
