@@ -49,7 +49,7 @@ type viewTerms struct {
 
 func defaults() config {
 	return config{
-		viewTerms: viewTerms{terms: rules.Terms{TTL: 30 * time.Second, Weight: 1}},
+		terms:     rules.Terms{TTL: 30 * time.Second, Weight: 1},
 		warnAfter: 10 * time.Second,
 		limits:    rules.Limits{MaxOutage: 30 * time.Second, MaxWaiters: 1_000_000},
 		store:     cluster.Config{Prefix: "redis_lock:", Replicas: cluster.DetectReplicas},

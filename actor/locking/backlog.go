@@ -185,7 +185,7 @@ func (b *backlog) commonQueue(key string) *queue {
 		if b.queues == nil {
 			b.queues = map[string]*queue{}
 		}
-		*q, b.queues[key] = queue{originKey: originKey{key: key}}, q
+		*q, b.queues[key] = queue{key: key}, q
 	}
 	return q
 }

@@ -251,7 +251,7 @@ func (a asker) SendUserMessage(_ *actor.PID, message any) {
 }
 
 func (s script) run(r *rig, guarded bool) map[string][]string {
-	u := &run{record: record{topics: map[string][]string{}}, script: s, rig: r, guarded: guarded, stashed: map[int]bool{}, idle: make(chan struct{}, 10)}
+	u := &run{topics: map[string][]string{}, script: s, rig: r, guarded: guarded, stashed: map[int]bool{}, idle: make(chan struct{}, 10)}
 	props := actor.PropsFromFunc(u.Receive, actor.WithGuardian(u))
 	if guarded {
 		byKeys := locking.GuardAll(func(o guardedOp) []string { return o.self().keys })

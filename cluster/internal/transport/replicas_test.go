@@ -15,7 +15,7 @@ type observer struct {
 }
 
 func newObserver() *observer {
-	return &observer{now: new(clock.Time(time.Hour)), server: &look{Info: Info{RunID: "a"}}}
+	return &observer{now: new(clock.Time(time.Hour)), server: &look{RunID: "a"}}
 }
 
 func (o *observer) another() *observer { return &observer{now: o.now, server: o.server} }

@@ -29,7 +29,7 @@ func NewCluster(t T, opts ...Option) *Cluster {
 	opts = slices.Concat([]Option{Config("cluster-enabled yes", "cluster-node-timeout 1500",
 		"cluster-require-full-coverage no", "cluster-replica-validity-factor 0",
 		"cluster-allow-replica-migration no")}, opts)
-	c := &Cluster{group: group{t: t}, ids: map[*Server]string{}, opts: opts}
+	c := &Cluster{t: t, ids: map[*Server]string{}, opts: opts}
 	for i := range 2 * shardCount {
 		s := NewRealServer(t, opts...)
 		id, err := s.admin.Do(context.Background(), "cluster", "myid").Text()

@@ -25,7 +25,7 @@ type Sentinel struct {
 func NewSentinel(t T, opts ...Option) *Sentinel {
 	t.Helper()
 	primary := NewRealServer(t, opts...)
-	s := &Sentinel{group: group{t: t, servers: []*Server{primary}}, downAfter: time.Second}
+	s := &Sentinel{t: t, servers: []*Server{primary}, downAfter: time.Second}
 	for range primary.config.replicas {
 		s.servers = append(s.servers, primary.AddReplica())
 	}
