@@ -182,7 +182,7 @@ func (c *Call) releases() bool { return c.Release != "" || c.Leave || c.undo || 
 const (
 	minTurn           = 2 * time.Millisecond
 	maxTurn           = 50 * time.Millisecond
-	roundTripsPerTurn = 8
+	roundTripsPerTurn = 20
 )
 
 // MaxRenewalWait is how long a lane keeps a renewal queued. Its sender must have repeated it by then.

@@ -7,7 +7,7 @@ import "github.com/actorlock/actorlock/internal/clock"
 
 // A lease lingers for this part of a turn at most. That is two round trips, which
 // is what it would take to pass the key to another process anyway.
-const lingersPerTurn = 4
+const lingersPerTurn = 10
 
 // reuse is what a key remembers of how soon it is asked for after a release.
 type reuse struct {

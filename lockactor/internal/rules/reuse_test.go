@@ -40,7 +40,7 @@ func TestUnlockNeverLingers(t *testing.T) {
 
 func TestAKeyThatNobodyComesForIsReleasedAndMustShowReuseAgain(t *testing.T) {
 	s := lingering(t)
-	s.pass(turn / 4)
+	s.pass(turn / 10)
 	s.reply(cluster.Reply{})
 	s.expect("send release t2")
 	s.expectIdle()

@@ -21,12 +21,17 @@ type share struct {
 	weight, used int64
 	kept         []keptPermits // the first to end comes first
 	turnEnds     clock.Time
+	joins        int // since the turn began
 
 	serial   int64 // of the last adjustment
 	outdated bool  // Redis may think that we have more, so it needs an adjustment
 	stalled  bool  // too little of the lease is left to admit anyone
 	joined   bool  // an owner has
 }
+
+// maxJoins ends the readers' turn early. Readers that never block can keep every core busy,
+// so that their process is slow to hear of a waiting writer.
+const maxJoins = 1000
 
 // keptPermits are those of an owner that left before its MinHold was over.
 type keptPermits struct {
@@ -35,6 +40,10 @@ type keptPermits struct {
 }
 
 func (s *share) isSemaphore() bool { return s.limit != cluster.Readers }
+
+func (s *share) inTurn(now clock.Time) bool {
+	return now < s.turnEnds && (s.isSemaphore() || s.joins < maxJoins)
+}
 
 func (s *share) idlePermits() bool { return s.isSemaphore() && s.weight > s.used }
 
@@ -89,6 +98,7 @@ func (k *Key) beginTurn(now clock.Time, reply *cluster.Reply) {
 	}
 	k.link.queued, k.link.place = false, 0
 	k.serveShare(now, true)
+	s.joins = 0
 }
 
 // serveShare admits the claims that may enter, in order, and gives up a lease that nobody uses.
@@ -98,7 +108,7 @@ func (k *Key) serveShare(now clock.Time, justGranted bool) {
 		s.used, s.kept = s.used-s.kept[0].weight, s.kept[1:]
 	}
 	s.stalled = !k.lease.Usable(now)
-	open := !s.stalled && (justGranted || now < s.turnEnds)
+	open := !s.stalled && (justGranted || s.inTurn(now))
 	for c := k.next(); c != nil && k.serve(now, c, open); {
 		c = k.next()
 	}
@@ -127,6 +137,7 @@ func (k *Key) serve(now clock.Time, c *Claim, open bool) bool {
 		s.used += terms.Weight
 		handOff := s.joined
 		s.joined = true
+		s.joins++
 		if k.admit(c, s.fence, handOff); terms.TTL > s.ttl {
 			k.renew(now)
 		}
@@ -209,7 +220,7 @@ func (k *Key) adjustment(now clock.Time) (call *cluster.Call, wanted *Terms) {
 	call.Share = cluster.Share{Limit: s.limit, Keep: s.weight, Least: s.weight, Most: s.weight}
 	if wanted = k.wanted(); wanted != nil {
 		call.Share = k.shareFor(wanted, s.weight)
-		k.setMode(call, now >= s.turnEnds)
+		k.setMode(call, !s.inTurn(now))
 	}
 	s.serial++
 	call.Share.Serial, s.outdated = s.serial, true

@@ -178,3 +178,19 @@ func TestUnlockIsAnsweredThoughItsPermitIsTakenBeforeItGoesBack(t *testing.T) {
 	s.denyMore(2)
 	s.expect("a is done", "send adjust t1 keeping 2", "b is done")
 }
+
+func TestReadersAskRedisAgainAfterAThousandHaveJoined(t *testing.T) {
+	s := begin(t).reader()
+	s.lock("a")
+	s.grantShare(100, 1)
+	for range 2 {
+		for range 1000 {
+			s.log = nil
+			s.unlock(s.lock("b"))
+			s.expect("b holds 100", "b is done")
+		}
+		s.lock("c")
+		s.grantShare(0, 1)
+		s.expect("send adjust t1 keeping 0 yield to read", "c holds 100")
+	}
+}
