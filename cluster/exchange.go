@@ -39,7 +39,27 @@ func (m *member) Exchange(node *transport.Node, requests []*transport.Request) [
 	for _, b := range batches {
 		x.answer(b, base)
 	}
+	if m.store.quorum != nil && len(x.again) > 0 {
+		dropReleased(x.again, requests)
+	}
 	return x.again
+}
+
+// dropReleased keeps a call that is sent again from storing a token that a later
+// call has released. A quorum sends that release without waiting for its slowest member.
+func dropReleased(again, requests []*transport.Request) {
+	released := map[Token]bool{}
+	for _, r := range requests {
+		released[callOf(r).Release] = true
+	}
+	for _, r := range again {
+		switch call := callOf(r); {
+		case call.Renew != "" && released[call.Renew]:
+			call.restore = restoreNothing
+		case call.Acquire != "" && released[call.Acquire] && !call.revoked:
+			call.Acquire = ""
+		}
+	}
 }
 
 // admit returns the calls of the requests, less the acquisitions that this server must not get.
