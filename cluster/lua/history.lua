@@ -59,7 +59,8 @@ if evicted >= 0 then
 end
 
 local version = notes.version
-if pause > now and pause ~= notes.pause then note('pause', pause) end
+-- Also if it is over already, since it says which ticks may have been forgotten.
+if pause > (notes.pause or 0) then note('pause', pause) end
 if not version or since ~= notes.since or lease > longest or (pause > now and pause ~= notes.pause) then
   version = math.max(now, (version or 0) + 1)
   call('ZADD', key, digits(-version), 'version', digits(-since), 'since')
