@@ -110,8 +110,8 @@ func (x *exchange) runTicks(ticks []*tickRequest) error {
 	return nil
 }
 
-// forgottenUntil returns the end of the server's latest pause, in microseconds, or 0.
-// A tick up to then may have begun, and its record been lost with the other data.
+// forgottenUntil returns the latest tick whose record the server may have lost, in microseconds, or 0.
+// The loss came before the end of its pause, and a recorded tick may have been ahead of the clock.
 func (x *exchange) forgottenUntil() (int64, error) {
 	s := x.member.store
 	if s.cfg.AcceptDataLoss {
@@ -128,5 +128,5 @@ func (x *exchange) forgottenUntil() (int64, error) {
 	case transport.Redirects(err): // it says nothing about where the ticks belong
 		return 0, errors.New("the server's history is moving to another node")
 	}
-	return int64(-score), err
+	return int64(-score) + MaxTickLead.Microseconds(), err
 }

@@ -214,9 +214,40 @@ func TestOnceRefusesTicksThatRedisMayHaveForgotten(t *testing.T) {
 			b := a.peer(shortLease)
 			wantMention(t, b.refusesOnce(b.Locker, tick), "whether this tick has run")
 			a.peer(lockactor.WithDataLossAccepted()).wantOnce(t.Context(), tick, true)
-			b.wantOnce(t.Context(), time.Now(), true)
+			b.wantOnce(t.Context(), time.Now().Add(lockactor.MaxTickLead), true)
 		})
 	}
+}
+
+func TestOnceDoesNotRepeatAForgottenTickThatWasAheadOfTheServer(t *testing.T) {
+	t.Parallel()
+	p := join(t, redistest.NewRealServer(t), shortLease)
+	tick := time.Now().Add(lockactor.MaxTickLead)
+	p.wantOnce(t.Context(), tick, true)
+	p.server.RestartEmpty()
+	wantMention(t, p.refusesOnce(p.Locker, tick), "whether this tick has run")
+}
+
+func TestOnceDoesNotRepeatAForgottenTickIfTheLossIsNoticedLate(t *testing.T) {
+	t.Parallel()
+	a := join(t, redistest.NewRealServer(t), shortLease)
+	a.wantOnce(t.Context(), firstTick, true)
+	a.server.RestartEmpty()
+
+	// A new process cannot know of the loss. By the time that a returns, there is nothing to pause for.
+	must(t, a.peer(shortLease).lock("other").Unlock())
+	time.Sleep(shortTTL)
+	wantMention(t, a.refusesOnce(a.Locker, firstTick), "whether this tick has run")
+}
+
+func TestOnceGoesOnAfterARestartThatKeptTheData(t *testing.T) {
+	t.Parallel()
+	a := join(t, redistest.NewRealServer(t))
+	a.wantOnce(t.Context(), nthTick(0), true)
+	a.server.Restart()
+	a.wantOnce(t.Context(), nthTick(0), false)
+	a.wantOnce(t.Context(), nthTick(1), true)
+	a.peer().wantOnce(t.Context(), nthTick(2), true)
 }
 
 func TestOnceRefusesBadInput(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"runtime"
 	"slices"
 	"strings"
@@ -173,6 +174,49 @@ func TestStopAmidCallersThatRetryWithoutPause(t *testing.T) {
 		expect(t, context.Cause(held), lockactor.ErrLost)
 		redis.Start()
 	}
+}
+
+func TestJobsAndLeadersGoOnAfterEachFault(t *testing.T) {
+	t.Parallel()
+	locks, redis := locktest.New(t, patient...)
+	terms, ended := make(chan context.Context), make(chan error, 1)
+	ctx, resign := context.WithCancel(t.Context())
+	go func() {
+		ended <- locks.Lead(ctx, "leader", func(term context.Context) error { terms <- term; <-term.Done(); return nil })
+	}()
+	next, stop := iter.Pull2(redis.Rival().Watch(t.Context(), "leader"))
+	defer stop()
+	started := time.Now()
+	once := func(age time.Duration, want bool, wantErr error) {
+		t.Helper()
+		ran, err := locks.Once(t.Context(), "job", started.Add(-age), func(context.Context) error { return nil })
+		if expect(t, err, wantErr); ran != want {
+			t.Fatalf("ran is %v for the tick of %v ago", ran, age)
+		}
+	}
+
+	term := redistest.Receive(t, "the first term", terms)
+	redis.Lose("leader")
+	expect(t, context.Cause(term), lockactor.ErrLost)
+	term = redistest.Receive(t, "the second term", terms)
+	once(time.Hour, true, nil)
+
+	redis.Stop()
+	expect(t, context.Cause(term), lockactor.ErrLost)
+	once(time.Minute, false, lockactor.ErrUnavailable)
+	_, err, _ := next()
+	expect(t, err, lockactor.ErrUnavailable)
+
+	redis.Start()
+	once(time.Hour, false, nil)
+	once(time.Minute, true, nil)
+	redistest.Receive(t, "the third term", terms)
+	for info := (lockactor.Info{}); !info.Locked; {
+		info, err, _ = next()
+		expect(t, err, nil)
+	}
+	resign()
+	expect(t, redistest.Receive(t, "the end of Lead", ended), context.Canceled)
 }
 
 func TestGuardsWorkInTheUsersOwnSystem(t *testing.T) {
