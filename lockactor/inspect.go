@@ -101,6 +101,15 @@ func (l *Locker) Keys(ctx context.Context) iter.Seq2[string, error] {
 
 // Inspect asks Redis who holds key and who waits for it.
 func (l *Locker) Inspect(ctx context.Context, key string) (Info, error) {
+	info, err := l.inspect(ctx, key)
+	if err == nil {
+		info.LongWaits = l.longWaits(ctx, key)
+	}
+	return info, err
+}
+
+// inspect leaves out the long waits, which take more calls.
+func (l *Locker) inspect(ctx context.Context, key string) (Info, error) {
 	state, err := query(ctx, l, key, l.store.Inspect)
 	if err != nil {
 		return Info{}, err
@@ -108,7 +117,7 @@ func (l *Locker) Inspect(ctx context.Context, key string) (Info, error) {
 	info := Info{
 		Key: key, Locked: state.Held, Foreign: state.Foreign,
 		Holder: processOf(state.Holder), Since: state.Since, LeaseLeft: state.Left,
-		LongWaits: l.longWaits(ctx, key), value: state.Value, isString: state.IsString,
+		value: state.Value, isString: state.IsString,
 	}
 	if info.Limit = int(state.Limit); info.Limit != 0 {
 		for _, h := range state.Holders {

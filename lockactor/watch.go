@@ -20,10 +20,10 @@ const (
 	pollTimeout = 3 * time.Second
 )
 
-// Watch yields who holds key now, as [Locker.Inspect] does, and again whenever that
-// has changed. It never takes the key or waits for it. All of a Locker's watchers of a
-// key share three readings a second, so a briefer hold can go unseen, and a slow
-// loop skips to the latest.
+// Watch yields who holds key now, as [Locker.Inspect] does but without LongWaits, and
+// again whenever that has changed. It never takes the key or waits for it. All of a
+// Locker's watchers of a key share three readings a second, so a briefer hold can go
+// unseen, and a slow loop skips to the latest.
 //
 // An outage yields [ErrUnavailable] once, and the present holder when it is over. Any
 // other error is the last: that of ctx, [ErrClosed], or one such as a wrong password.
@@ -60,7 +60,7 @@ func (l *Locker) Watch(ctx context.Context, key string) iter.Seq2[Info, error] {
 	}
 }
 
-// A reading is one answer of Inspect.
+// A reading is one answer of Redis's.
 type reading struct {
 	info Info
 	err  error
@@ -157,7 +157,7 @@ func (ws *watches) poll(ctx context.Context, l *Locker, key string, p *poller) {
 func (l *Locker) read(ctx context.Context, key string) reading {
 	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
 	defer cancel()
-	info, err := l.Inspect(ctx, key)
+	info, err := l.inspect(ctx, key)
 	if err != nil && ctx.Err() != nil {
 		err = &keyError{key, fmt.Errorf("%w: no answer in %v", ErrUnavailable, pollTimeout)}
 	}
