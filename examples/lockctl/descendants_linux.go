@@ -1,3 +1,5 @@
+//go:build !grouponly
+
 package main
 
 import (
@@ -5,31 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"slices"
 	"strconv"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// passedOn are the signals that reach the command.
-var passedOn = []os.Signal{
-	syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2,
-	syscall.SIGALRM, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGWINCH,
-}
-
-// notify leaves out a signal that is ignored, as under nohup, so that the command inherits that.
-func notify(wanted ...os.Signal) chan os.Signal {
-	signals := make(chan os.Signal, 32)
-	for _, sig := range wanted {
-		if !signal.Ignored(sig) {
-			signal.Notify(signals, sig)
-		}
-	}
-	return signals
-}
+// executable works even if the file has been replaced.
+func executable() (string, error) { return "/proc/self/exe", nil }
 
 // adoptOrphans makes this process the parent of descendants that lose theirs, so that it can always find them.
 func adoptOrphans() error {
@@ -42,27 +28,6 @@ func adoptOrphans() error {
 	strangers = descendants()
 	return nil
 }
-
-// childChanges yields each child that has exited or stopped since the last time.
-func childChanges(yield func(pid int, change syscall.WaitStatus) bool) {
-	for {
-		var change syscall.WaitStatus
-		if pid, _ := syscall.Wait4(-1, &change, syscall.WNOHANG|syscall.WUNTRACED, nil); pid <= 0 || !yield(pid, change) {
-			return
-		}
-	}
-}
-
-func statusOf(exit syscall.WaitStatus) int {
-	if exit.Signaled() {
-		return exitSignal + int(exit.Signal())
-	}
-	return exit.ExitStatus()
-}
-
-func groupExists(group int) bool { return !errors.Is(syscall.Kill(-group, 0), syscall.ESRCH) }
-
-type descendant struct{ pid, parent, group, session int }
 
 func (p descendant) goesWith(other descendant) bool {
 	return p.pid == other.pid || p.group == other.group
@@ -102,24 +67,17 @@ func readProcess(name string) (p descendant, ok bool) {
 	return p, err == nil
 }
 
-// hasChildInSession cannot miss a child that forks and exits meanwhile, since that stays in /proc until we reap it.
-func hasChildInSession() bool {
-	self, session := os.Getpid(), ownSession()
-	return slices.ContainsFunc(descendants(), func(p descendant) bool { return p.parent == self && p.session == session })
-}
-
-// killDescendants returns once none is left.
-func killDescendants() {
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
-		left := descendants()
-		if len(left) == 0 {
-			return
-		}
-		for _, p := range left {
-			_ = syscall.Kill(p.pid, syscall.SIGKILL)
-		}
-		time.Sleep(pause)
-		for range childChanges {
-		}
+// killOnExit has the kernel kill a process group when this process ends, however
+// it ends. Closing either end of a pipe signals the owner of the other.
+func killOnExit(group int) error {
+	var ends [2]int
+	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC); err != nil {
+		return err
 	}
+	for _, end := range ends {
+		_, _ = unix.FcntlInt(uintptr(end), unix.F_SETOWN, -group)
+		_, _ = unix.FcntlInt(uintptr(end), unix.F_SETSIG, int(syscall.SIGKILL))
+		_, _ = unix.FcntlInt(uintptr(end), unix.F_SETFL, unix.O_ASYNC)
+	}
+	return nil
 }

@@ -1,3 +1,5 @@
+//go:build linux || darwin
+
 package main
 
 // Run is two processes, so that the command never outlives the lock, whatever
@@ -12,17 +14,15 @@ package main
 //	The front is stopped:   the holder goes on renewing.
 //	The holder is killed:   the front kills the job.
 //	The holder is stopped:  the front continues it.
-//	Both are killed:        the kernel kills the command's group; see killOnExit.
+//	Both are killed:        the command's group is killed; see killOnExit.
 
 import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime"
 	"strconv"
 	"syscall"
-
-	"golang.org/x/sys/unix"
+	"time"
 )
 
 const (
@@ -66,7 +66,7 @@ func runFront() (status int, err error) {
 		case <-children:
 		}
 		for pid, change := range childChanges {
-			if pid == holder && change.Stopped() {
+			if pid == holder && isStop(change) {
 				_ = syscall.Kill(holder, syscall.SIGCONT)
 			} else if pid == holder {
 				exit = &change
@@ -77,6 +77,10 @@ func runFront() (status int, err error) {
 }
 
 func startHolder() (pid int, pipe *os.File, err error) {
+	self, err := executable()
+	if err != nil {
+		return 0, nil, err
+	}
 	// The holder's end keeps its number, so that no descriptor meant for the command is displaced.
 	var ends [2]int
 	if err := syscall.Pipe(ends[:]); err != nil {
@@ -84,7 +88,7 @@ func startHolder() (pid int, pipe *os.File, err error) {
 	}
 	defer syscall.Close(ends[0])
 	syscall.CloseOnExec(ends[1])
-	pid, err = syscall.ForkExec("/proc/self/exe", append([]string{holderName}, os.Args[1:]...), &syscall.ProcAttr{
+	pid, err = syscall.ForkExec(self, append([]string{holderName}, os.Args[1:]...), &syscall.ProcAttr{
 		Env:   append(os.Environ(), fmt.Sprint(envPipe, "=", ends[0])),
 		Files: []uintptr{0, 1, 2},
 		Sys:   &syscall.SysProcAttr{Setpgid: true},
@@ -98,10 +102,10 @@ func finishFront(holder syscall.WaitStatus) (status int, err error) {
 		return exitLost, fmt.Errorf("the process that held the lock died with status %d, so the command was killed", statusOf(holder))
 	}
 	// A shell goes on with its script or loop after Ctrl-C unless its child dies of the signal.
-	if holder.ExitStatus() == exitSignal+int(syscall.SIGINT) && openTerminal().foreground() != 0 {
+	if holder.ExitStatus() == exitSignal+int(syscall.SIGINT) && openTerminal().foreground() != 0 && !signal.Ignored(syscall.SIGINT) {
 		signal.Reset(syscall.SIGINT)
-		runtime.LockOSThread()
-		_ = unix.Tgkill(os.Getpid(), unix.Gettid(), syscall.SIGINT)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+		time.Sleep(time.Second) // another thread may get it
 	}
 	return holder.ExitStatus(), nil
 }

@@ -1,3 +1,5 @@
+//go:build linux || darwin
+
 package main
 
 import (
@@ -30,7 +32,7 @@ func runHolder(req request, pipe int) (status int, err error) {
 	defer signal.Ignore(syscall.SIGTTOU) // the last message comes from a background group
 	signals := receiveSignals(pipe)
 	_ = os.Unsetenv(envPipe)
-	_ = os.WriteFile("/proc/self/comm", []byte(holderName), 0) // ps would show "exe"
+	_ = os.WriteFile("/proc/self/comm", []byte(holderName), 0) // on Linux, ps would show "exe"
 
 	path, err := exec.LookPath(req.argv[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) { // a shell would run it

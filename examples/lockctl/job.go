@@ -1,3 +1,5 @@
+//go:build linux || darwin
+
 package main
 
 import (
@@ -5,8 +7,6 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
 // A job is the command and every process that it starts.
@@ -34,11 +34,15 @@ func startJob(path string, argv []string) (j *job, err error) {
 	}
 	// This lets us move the terminal from the background. Any earlier, and the command would inherit it.
 	signal.Ignore(syscall.SIGTTOU)
+	if err == nil {
+		if err = killOnExit(j.group); err != nil {
+			j.kill()
+		}
+	}
 	if err != nil {
 		j.returnTerminal()
 		return nil, err
 	}
-	killOnExit(j.group)
 	return j, nil
 }
 
@@ -47,7 +51,7 @@ func (j *job) reap() {
 	for pid, change := range childChanges {
 		switch {
 		case pid != j.group || j.exit != nil:
-		case change.Stopped():
+		case isStop(change):
 			j.stopped(change.StopSignal())
 		default:
 			j.exit = &change
@@ -76,7 +80,9 @@ func (j *job) signal(sig syscall.Signal) {
 // kill returns once every process is dead, daemons too.
 func (j *job) kill() {
 	_ = syscall.Kill(-j.group, syscall.SIGKILL)
-	if killDescendants(); j.exit == nil {
+	killDescendants()
+	reapUntil(func() bool { return !groupExists(j.group) })
+	if j.exit == nil {
 		j.exit = new(syscall.WaitStatus(syscall.SIGKILL))
 	}
 }
@@ -112,18 +118,4 @@ func (j *job) returnTerminal() bool {
 		j.terminal.giveTo(j.front)
 	}
 	return had
-}
-
-// killOnExit has the kernel kill a process group when this process ends, however
-// it ends. Closing either end of a pipe signals the owner of the other.
-func killOnExit(group int) {
-	var ends [2]int
-	if syscall.Pipe2(ends[:], syscall.O_CLOEXEC) != nil {
-		return // the front still kills the job
-	}
-	for _, end := range ends {
-		_, _ = unix.FcntlInt(uintptr(end), unix.F_SETOWN, -group)
-		_, _ = unix.FcntlInt(uintptr(end), unix.F_SETSIG, int(syscall.SIGKILL))
-		_, _ = unix.FcntlInt(uintptr(end), unix.F_SETFL, unix.O_ASYNC)
-	}
 }

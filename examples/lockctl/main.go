@@ -35,7 +35,7 @@ Commands:
   break NAME       free a lock by force; all its holders are told, and the next fence is higher
   run NAME -- COMMAND [ARGUMENT...]
                    run a command under a lock, with the fence in $LOCKCTL_FENCE, and kill it if
-                   the lock is lost (Linux only)
+                   the lock is lost (Linux and macOS)
 
 ADDRESS has no default. It is one of:
 %s

@@ -24,8 +24,8 @@ import (
 // stubborn ignores TERM, and has children that do, in its group and outside it. It prints their pids.
 const stubborn = `trap '' TERM
 sleep 100 & a=$!
-timeout -s KILL 100 sh -c 'trap "" TERM; echo nested $$; exec sleep 100' & b=$!
-setsid sleep 100 & c=$!
+` + inOtherGroup + `sh -c 'trap "" TERM; echo nested $$; exec sleep 100' & b=$!
+` + inOtherSession + `sleep 100 & c=$!
 trap 'echo got TERM' TERM
 echo pids $$ $a $b $c.
 while :; do wait; done`
@@ -283,7 +283,7 @@ func TestRunPassesSignalsOnAndKeepsTheLockMeanwhile(t *testing.T) {
 	r.send("\n")
 	r.exits(0)
 
-	r = f.run(`timeout 100 sh -c 'echo in; exec sleep 100'; :`) // in another group
+	r = f.run(inOtherGroup + `sh -c 'echo in; exec sleep 100'; :`)
 	r.expect("in")
 	r.signal(syscall.SIGTERM)
 	r.exits(exitSignal + int(syscall.SIGTERM))
@@ -316,7 +316,7 @@ func TestASignalEndsTheWait(t *testing.T) {
 
 func TestRunKeepsTheLockForBackgroundChildrenButNotForDaemons(t *testing.T) {
 	f, _ := newFleet(t)
-	for _, child := range []string{"head -n 1", "timeout 100 head -n 1"} {
+	for _, child := range []string{"head -n 1", inOtherGroup + "head -n 1"} {
 		r := f.run(`exec 3<&0; setsid sleep 100 >&- 2>&- & echo daemon $!.; ` + child + ` <&3 & echo pids $$ $!.; exit 4`)
 		daemon, pids := r.expect(`daemon (\d+)\.`), strings.Fields(r.expect(`pids ([\d ]+)\.`))
 		redistest.Eventually(t, "the command exits", func() bool { return stateOf(pids[0]) == "" })

@@ -1,3 +1,5 @@
+//go:build linux || darwin
+
 package main
 
 import (
@@ -14,11 +16,11 @@ func openTerminal() terminal {
 
 // foreground returns the process group that may read the terminal and gets its Ctrl-C, or 0 if t is no such terminal.
 func (t terminal) foreground() int {
-	group, err := unix.IoctlGetUint32(int(t), unix.TIOCGPGRP)
+	group, err := unix.IoctlGetInt(int(t), unix.TIOCGPGRP)
 	if err != nil {
 		return 0
 	}
-	return int(group)
+	return int(int32(group) | int32(int64(group)>>32)) // four bytes, at either end of an int
 }
 
 func (t terminal) giveTo(group int) {
