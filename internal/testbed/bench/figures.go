@@ -31,6 +31,7 @@ var (
 	bytesEach  = &metric{"bytes a lock", number, false}
 	goroutines = &metric{"goroutines a lock", number, false}
 	lost       = &metric{"lost", number, false}
+	watchCalls = &metric{"calls/s of all watchers", number, false}
 	idleCalls  = &metric{"calls/s an idle waiter", number, false}
 
 	refused      = &metric{"refused", number, false}
@@ -44,7 +45,7 @@ var (
 
 	metrics = []*metric{
 		rate, elapsed, timeEach, waitP50, waitP99, waitMax, writerP99, writes, permitsUsed, leastShare,
-		redisCPU, redisCalls, allocs, bytesEach, goroutines, lost, refused, resident, holdsPerCore, idleCalls, keysAhead,
+		redisCPU, redisCalls, allocs, bytesEach, goroutines, lost, refused, resident, holdsPerCore, idleCalls, watchCalls, keysAhead,
 	}
 )
 

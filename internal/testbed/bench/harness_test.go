@@ -121,7 +121,7 @@ func TestHoardingShows(t *testing.T) {
 
 // The long rows are left out; the rest show that every way of driving actorlock works and excludes.
 func TestOurSmallWorkloadsRun(t *testing.T) {
-	selected, err := choose(`^(service|conversation|release|metrics|fleet|readers|semaphore|skewed|re-entry|quorum-solo|nest-10|(cancel|keys|close|shutdown|nest-same|readers-at-once)-1000)$|-2$`, "ours")
+	selected, err := choose(`^(service|conversation|release|metrics|fleet|readers|semaphore|skewed|re-entry|quorum-solo|nest-10|watch-1|(cancel|keys|close|shutdown|nest-same|readers-at-once)-1000)$|-2$`, "ours")
 	if err != nil {
 		t.Fatal(err)
 	}

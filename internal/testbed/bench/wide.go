@@ -17,7 +17,7 @@ var (
 )
 
 func wideRows() []workload {
-	return slices.Concat(goroutineRows(), sharingRows(), actorRows())
+	return slices.Concat(goroutineRows(), sharingRows(), actorRows(), jobRows())
 }
 
 func goroutineRows() []workload {
