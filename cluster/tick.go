@@ -98,21 +98,24 @@ func (s *Store) RecordTick(ctx context.Context, tick Tick) (won bool, err error)
 	return false, s.noMajority(failures)
 }
 
-// TickTaken reports whether tick or a later one is known to have begun. It needs no lock.
-func (s *Store) TickTaken(ctx context.Context, name string, tick time.Time) (bool, error) {
+// LatestTick returns the latest tick that is known to have begun, or the zero time. It needs no lock.
+func (s *Store) LatestTick(ctx context.Context, name string) (time.Time, error) {
 	key := s.keys.tick(transport.SlotOf(s.keys.lock(name)), name)
-	taken, err := query(ctx, s, func(ctx context.Context, m *member) (bool, error) {
+	ticks, err := query(ctx, s, func(ctx context.Context, m *member) (time.Time, error) {
 		record, err := m.redis.Client().Get(ctx, key).Result()
 		if errors.Is(err, redis.Nil) {
-			return false, nil
+			return time.Time{}, nil
 		}
-		var latest int64
+		var micros int64
 		if err == nil {
-			_, err = fmt.Sscan(record, &latest)
+			_, err = fmt.Sscan(record, &micros)
 		}
-		return latest >= tick.UnixMicro(), err
+		return time.UnixMicro(micros), err
 	}, nil)
-	return slices.Contains(taken, true), err
+	if err != nil {
+		return time.Time{}, err
+	}
+	return slices.MaxFunc(ticks, time.Time.Compare), nil
 }
 
 // A tickRequest is a Tick on its way to one member.

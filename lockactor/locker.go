@@ -57,7 +57,7 @@ type shared struct {
 	throttle  plug.Throttle
 	telemetry *telemetry // nil when off
 	runs      runs
-	watches   watches
+	watches   pollers[reading]
 }
 
 // New returns a Locker on one server, Sentinel or Redis Cluster. It does no I/O.

@@ -21,7 +21,7 @@ const (
 	MaxTickLead = cluster.MaxTickLead
 )
 
-// firstRetry is the first pause between two questions about a tick. They grow to pollInterval.
+// firstRetry is the first pause between two attempts to record a tick. They grow to pollInterval.
 const firstRetry = 20 * time.Millisecond
 
 var errTickTaken = errors.New("the tick has begun elsewhere")
@@ -46,17 +46,15 @@ func (l *Locker) Once(ctx context.Context, key string, tick time.Time, fn func(c
 	}
 	r := &run{locker: l, key: key, tick: tick, ended: make(chan struct{})}
 	r.outer, _ = ctx.Value(runKey{l.shared, key}).(*run)
-	ctx, cancel := context.WithCancelCause(context.WithValue(ctx, runKey{l.shared, key}, r))
-	defer cancel(nil)
-	stopAsking := r.whenTaken(ctx, func() { cancel(errTickTaken) })
-	defer stopAsking()
+	ctx, r.cancel = context.WithCancelCause(context.WithValue(ctx, runKey{l.shared, key}, r))
+	defer r.cancel(nil)
 
-	err = l.calledAt(caller()).Do(ctx, key, func(ctx context.Context) error {
+	err = r.do(ctx, caller(), func(ctx context.Context) error {
 		if err := l.runs.begin(ctx, r); err != nil {
 			return &keyError{key, err}
 		}
 		defer l.runs.end(r)
-		stopAsking() // or it would find this run's own record
+		r.stopWatching() // or it would find its own record
 		if err := r.record(ctx); err != nil {
 			return &keyError{key, err}
 		}
@@ -88,7 +86,10 @@ type run struct {
 	key    string
 	tick   time.Time
 	outer  *run // of the same key, if the caller's context comes from one
+	cancel context.CancelCauseFunc
 	ended  chan struct{}
+
+	unwatch func() // nil unless it watches the job's record
 }
 
 // runKey is the key under which a context has its run.
@@ -97,24 +98,63 @@ type runKey struct {
 	key    string
 }
 
-// whenTaken calls taken if the tick begins elsewhere, so that a caller need not
-// wait out a run of its own tick. It calls nothing once stop has returned.
-func (r *run) whenTaken(ctx context.Context, taken func()) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var asking sync.WaitGroup
-	asking.Go(func() {
-		for pause := firstRetry; sleep(ctx, pause); pause = min(2*pause, pollInterval) {
-			// The wait for the lock reports any error.
-			if is, _ := r.locker.store.TickTaken(ctx, r.key, r.tick); is {
-				taken()
-				return
+// do is [Locker.Do], but tries the key first, so that only a run that has to wait polls the job's record.
+func (r *run) do(ctx context.Context, site callSite, fn func(context.Context) error) error {
+	defer r.stopWatching()
+	l, began, entered := r.locker, time.Now(), false
+	err := l.do(ctx, site, rules.Try, func(ctx context.Context) error {
+		entered = true
+		return fn(ctx)
+	}, r.key)
+	if mustWait := errors.Is(err, ErrBusy) || errors.Is(err, ErrUnavailable); entered || !mustWait {
+		return err
+	}
+	if l.maxWait > 0 {
+		l = l.With(WithMaxWait(max(l.maxWait-time.Since(began), 1)))
+	}
+	r.watch(ctx)
+	return l.do(ctx, site, rules.Wait, fn, r.key)
+}
+
+// watch cancels a run that has to wait if its tick begins elsewhere, so that it need not wait out that run.
+func (r *run) watch(ctx context.Context) {
+	if r.unwatch != nil {
+		return
+	}
+	ticks := &r.locker.runs.latest
+	watcher := ticks.join(r.key, r.locker.latestTick)
+	ctx, stop := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		defer ticks.leave(r.key, watcher)
+		for ctx.Err() == nil {
+			select {
+			case latest := <-watcher:
+				if !r.isAfter(latest) {
+					r.cancel(errTickTaken)
+				}
+			case <-ctx.Done():
 			}
 		}
 	})
-	return func() {
-		cancel()
-		asking.Wait()
+	r.unwatch = func() {
+		stop()
+		watching.Wait()
 	}
+}
+
+func (r *run) stopWatching() {
+	if r.unwatch != nil {
+		r.unwatch()
+	}
+}
+
+func (r *run) isAfter(tick time.Time) bool { return r.tick.UnixMicro() > tick.UnixMicro() }
+
+// latestTick returns the zero time after an error, which the wait for the lock reports.
+func (l *Locker) latestTick(ctx context.Context, key string) time.Time {
+	latest, _ := l.store.LatestTick(ctx, key)
+	return latest
 }
 
 // record returns nil if the run has won its tick, and still has the lock that ctx owns.
@@ -161,7 +201,8 @@ func (l *Locker) tokenOf(key string) (token cluster.Token) {
 // runs keeps a key's runs apart where the lock does not: among goroutines that
 // share a hold, and after a run has lost its lock.
 type runs struct {
-	byKey sync.Map // *run
+	byKey  sync.Map // *run
+	latest pollers[time.Time]
 }
 
 // begin waits until no other run of r's key is in progress in this process.
@@ -178,11 +219,12 @@ func (rs *runs) begin(ctx context.Context, r *run) error {
 		other := value.(*run)
 		switch {
 		case other != r.outer:
-		case r.tick.UnixMicro() <= other.tick.UnixMicro():
+		case !r.isAfter(other.tick):
 			return errTickTaken
 		default:
 			return fmt.Errorf("%w: Once was called inside the run of an earlier tick", ErrDeadlock)
 		}
+		r.watch(ctx)
 		select {
 		case <-other.ended:
 		case <-tooLong:
@@ -196,14 +238,4 @@ func (rs *runs) begin(ctx context.Context, r *run) error {
 func (rs *runs) end(r *run) {
 	rs.byKey.Delete(r.key)
 	close(r.ended)
-}
-
-// sleep reports whether d passes before ctx ends.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

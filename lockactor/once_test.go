@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -127,6 +128,32 @@ func TestOnceWaitsForAnEarlierTickButNotForItsOwn(t *testing.T) {
 	wantEqual(t, "ran after it", ran.Load(), true)
 }
 
+func TestOnceCallersThatWaitShareOneQuietPoll(t *testing.T) {
+	t.Parallel()
+	a := start(t)
+	b := a.peer()
+	_, finish := a.beginRun(t.Context(), nthTick(0))
+	var runs atomic.Int32
+	var results []func() error
+	for range 200 {
+		results = append(results, inBackground(t, func() error {
+			_, err := b.Once(t.Context(), key, nthTick(1), func(context.Context) error { runs.Add(1); return nil })
+			return err
+		}))
+	}
+	b.awaitCallers(key, len(results))
+	began, readings := time.Now(), b.link.Record(func(c redistest.Command) bool { return slices.Contains(c.Args, tickKey) })
+	redistest.Eventually(t, "the record is read", func() bool { return len(readings.Commands()) >= 4 })
+	if sent, took := len(readings.Commands()), time.Since(began); float64(sent) > 3+3*took.Seconds() {
+		t.Errorf("the record was read %d times in %v", sent, took)
+	}
+	must(t, finish())
+	for _, result := range results {
+		must(t, result())
+	}
+	wantEqual(t, "runs", runs.Load(), 1)
+}
+
 func TestOnceKeepsApartGoroutinesThatShareAHold(t *testing.T) {
 	t.Parallel()
 	p := start(t)
@@ -185,6 +212,24 @@ func TestOnceLeavesTheTickToOthersIfItHasLostTheLock(t *testing.T) {
 	trap.Deliver()
 	wantError(t, result(), lockactor.ErrLost)
 	b.wantOnce(t.Context(), nthTick(1), true)
+}
+
+func TestOnceWaitsOutAnOutage(t *testing.T) {
+	t.Parallel()
+	p := join(t, redistest.NewRealServer(t))
+	p.server.Stop()
+	result := inBackground(t, func() error {
+		ran, err := p.Once(t.Context(), key, firstTick, nothing)
+		if err == nil && !ran {
+			err = errors.New("it did not run")
+		}
+		return err
+	})
+	p.awaitCallers(key, 1)
+	_, err := p.TryLock(t.Context(), key)
+	wantError(t, err, lockactor.ErrUnavailable)
+	p.server.Start()
+	must(t, result())
 }
 
 func TestOnceGivesUpInAnOutageUnderItsLock(t *testing.T) {

@@ -5,19 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"slices"
-	"sync"
-	"time"
-)
-
-const (
-	// pollInterval is how often a caller that waits for a change asks Redis.
-	pollInterval = time.Second / 3
-	// minPollInterval lets watchers that start together share their first reading.
-	minPollInterval = 20 * time.Millisecond
-	// pollTimeout is how long Redis may be silent before watchers hear of an outage.
-	pollTimeout = 3 * time.Second
 )
 
 // Watch yields who holds key now, as [Locker.Inspect] does but without LongWaits, and
@@ -33,7 +21,7 @@ func (l *Locker) Watch(ctx context.Context, key string) iter.Seq2[Info, error] {
 			yield(Info{}, errors.New("actorlock: the context is nil"))
 			return
 		}
-		w := l.watches.join(l, key)
+		w := l.watches.join(key, l.read)
 		defer l.watches.leave(key, w)
 		for last := (*reading)(nil); ; {
 			var next reading
@@ -85,89 +73,10 @@ func (i Info) clone() Info {
 	return i
 }
 
-// watches has a poller for each key that is watched. The zero value is ready.
-type watches struct {
-	mu      sync.Mutex
-	pollers map[string]*poller
-}
-
-// A poller reads one key for all of its watchers.
-type poller struct {
-	watchers map[watcher]struct{}
-	joined   chan struct{} // a watcher waits for its first reading
-	stop     context.CancelFunc
-}
-
-// A watcher holds the latest reading that its loop has not taken.
-type watcher chan reading
-
-func (ws *watches) join(l *Locker, key string) watcher {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	p := ws.pollers[key]
-	if p == nil {
-		if ws.pollers == nil {
-			ws.pollers = map[string]*poller{}
-		}
-		ctx, stop := context.WithCancel(context.Background())
-		p = &poller{watchers: map[watcher]struct{}{}, joined: make(chan struct{}, 1), stop: stop}
-		ws.pollers[key] = p
-		go ws.poll(ctx, l, key, p)
-	}
-	w := make(watcher, 1)
-	p.watchers[w] = struct{}{}
-	if len(p.joined) == 0 {
-		p.joined <- struct{}{}
-	}
-	return w
-}
-
-func (ws *watches) leave(key string, w watcher) {
-	ws.mu.Lock()
-	defer ws.mu.Unlock()
-	p := ws.pollers[key]
-	if delete(p.watchers, w); len(p.watchers) == 0 {
-		p.stop()
-		delete(ws.pollers, key)
-	}
-}
-
-func (ws *watches) poll(ctx context.Context, l *Locker, key string, p *poller) {
-	for ctx.Err() == nil {
-		// Those who join from here on get the next reading, since this one may be older than their call.
-		ws.mu.Lock()
-		watchers := slices.Collect(maps.Keys(p.watchers))
-		drain(p.joined)
-		ws.mu.Unlock()
-
-		latest := l.read(ctx, key)
-		for _, w := range watchers {
-			drain(w)
-			w <- latest
-		}
-		sleep(ctx, minPollInterval)
-		select {
-		case <-time.After(pollInterval - minPollInterval):
-		case <-p.joined:
-		case <-ctx.Done():
-		}
-	}
-}
-
 func (l *Locker) read(ctx context.Context, key string) reading {
-	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
-	defer cancel()
 	info, err := l.inspect(ctx, key)
 	if err != nil && ctx.Err() != nil {
 		err = &keyError{key, fmt.Errorf("%w: no answer in %v", ErrUnavailable, pollTimeout)}
 	}
 	return reading{info, err}
-}
-
-// drain empties a channel that has room for one value.
-func drain[T any](c chan T) {
-	select {
-	case <-c:
-	default:
-	}
 }
