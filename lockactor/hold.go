@@ -40,6 +40,7 @@ type Hold struct {
 
 	// See nest.go.
 	outer *Hold
+	via   *Hold // the re-entry inside outer that it was asked for under, if any, until it is over
 	inner list.List[Hold]
 	node  list.Node[Hold] // in outer.inner
 }

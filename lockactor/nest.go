@@ -18,12 +18,15 @@ import (
 // nestIn puts h inside outer and finds the keys to re-enter, or returns why work
 // inside outer must stop.
 func (h *Hold) nestIn(outer *Hold) (cause error) {
+	direct := outer
 	for outer.owners == 0 && !outer.request.Lost() {
 		if outer = outer.outer; outer == nil {
 			return nil
 		}
 	}
-	h.outer = outer
+	if h.outer = outer; direct != outer {
+		h.via = direct
+	}
 	outer.inner.Push(&h.node, h)
 	for i := range h.claims {
 		c := &h.claims[i]
@@ -79,7 +82,10 @@ func (h *Hold) underOtherKeys() bool {
 // leaveIfDone takes h out of its tree once nothing relies on it, or taking each
 // lock under the one before would keep them all in memory.
 func (h *Hold) leaveIfDone() {
-	if h.owners == 0 && h.request.Over() && h.outer.inner.Remove(&h.node) {
+	if !h.request.Over() {
+		return
+	}
+	if h.via = nil; h.owners == 0 && h.outer.inner.Remove(&h.node) {
 		for inner := h.inner.Pop(); inner != nil; inner = h.inner.Pop() {
 			inner.outer = h.outer
 			h.outer.inner.Push(&inner.node, inner)

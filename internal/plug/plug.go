@@ -88,6 +88,10 @@ type EndListener interface {
 // Place may be called on any goroutine.
 type Placer interface{ Place() string }
 
+// A Retreater is a listener that may itself end a long wait for several keys, and ask again.
+// If it does, the keys that it has meanwhile are no part of a deadlock.
+type Retreater interface{ Retreats() bool }
+
 // HoldKey is the key under which a hold's context has its [Hold].
 type HoldKey struct{}
 
