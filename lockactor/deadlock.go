@@ -16,7 +16,8 @@ import (
 // maxSteps is how much of a cycle is checked against Redis, and named in an error.
 const maxSteps = 32
 
-// A detector is what a sweeper remembers from one sweep to the next.
+// A detector is what a sweeper remembers from one sweep to the next. Each sweep surveys
+// the local waits, exchanges reports with the other processes, and looks for cycles in them all.
 type detector struct {
 	*sweeper
 	origin   time.Time
@@ -40,7 +41,7 @@ func (d *detector) sweep(actors []*keyActor) {
 	reports[self], rounds[self] = &s.report, d.round
 
 	// Each process fails only its own callers.
-	found := slices.DeleteFunc(waits.Find(reports, d.queues(waits.QueuesNeeded(reports))),
+	found := slices.DeleteFunc(waits.Find(reports, d.queues(reports)),
 		func(found waits.Deadlock) bool { return found.Cycle[0].Process != self })
 	claims := map[uint64]*claim{}
 	for _, w := range s.nested {
@@ -96,15 +97,15 @@ func (d *detector) exchange(report *waits.Report) {
 	}
 }
 
-// queues reads as many of the keys' queues as it can in good time.
-func (d *detector) queues(keys []string) waits.Queues {
+// queues reads as many of the queues that matter as it can in good time.
+func (d *detector) queues(reports waits.Reports) waits.Queues {
+	if len(d.others) == 0 {
+		return nil
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), maxSweepCall)
 	defer cancel()
 	queues := waits.Queues{}
-	for _, key := range keys {
-		if len(d.others) == 0 {
-			break
-		}
+	for _, key := range waits.QueuesNeeded(reports) {
 		state, err := d.locker.store.Inspect(ctx, key)
 		if err != nil {
 			break

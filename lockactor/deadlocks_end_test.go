@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/actorlock/actorlock/internal/plug"
 	"github.com/actorlock/actorlock/internal/testbed/redistest"
 	"github.com/actorlock/actorlock/lockactor"
 )
@@ -151,6 +152,19 @@ func TestDeadlocksEndInEveryShape(t *testing.T) {
 	g.wait(a.Locker, inner, "deep:other")
 	g.wait(b.Locker, other, "deep:outer")
 
+	g = shape() // only a re-entry still has the key
+	outer, other = a.lock("again"), b.lock("again:x")
+	inner = a.lockUnder(outer.Context(), "again")
+	must(t, outer.Unlock())
+	g.wait(a.Locker, inner, "again:x")
+	g.wait(b.Locker, other, "again")
+
+	g = shape() // two workers of one leader
+	term := a.lock("leader")
+	left, right := a.lockUnder(term.Context(), "job:1"), a.lockUnder(term.Context(), "job:2")
+	g.wait(a.Locker, left, "job:2")
+	g.wait(a.Locker, right, "job:1")
+
 	g = shape() // a writer waits for every reader, and only one of them is stuck
 	idle, reader, writer := take(t, c.Shared(), "read:k"), take(t, a.Shared(), "read:k"), b.lock("read:w")
 	context.AfterFunc(reader.Context(), idle.Release)
@@ -195,6 +209,7 @@ func TestDeadlocksEndInEveryShape(t *testing.T) {
 	for _, g := range shapes {
 		g.ends(1)
 	}
+	must(t, term.Unlock())
 	a.awaitNothingLeft()
 }
 
@@ -253,6 +268,77 @@ func TestDeadlocksAreNotMadeUp(t *testing.T) {
 		must(t, hold.Unlock())
 	}
 	g.ends(0)
+}
+
+func TestDeadlocksAreNotMadeOfHoldsThatCanEndWithoutTheWait(t *testing.T) {
+	t.Parallel()
+	a, g := start(t), newTangle(t)
+	b := a.peer()
+	var busy []*lockactor.Hold // their callers work, and will unlock
+	ask := func(ctx context.Context, key string) {
+		g.callers++
+		go func() { g.outcomes <- a.Do(ctx, key, nothing) }()
+		a.awaitCallers(key, 1)
+	}
+
+	// The caller has unlocked its hold, and another goroutine's re-entry keeps the key.
+	first, theirs := a.lock("left"), b.lock("left:x")
+	busy = append(busy, a.lockUnder(first.Context(), "left"))
+	ask(context.WithoutCancel(first.Context()), "left:x")
+	must(t, first.Unlock())
+	g.wait(b.Locker, theirs, "left")
+
+	// The wait is no part of the hold's work.
+	first, theirs = a.lock("apart"), b.lock("apart:x")
+	busy = append(busy, first)
+	ask(lockactor.WithoutOwnership(context.WithoutCancel(first.Context())), "apart:x")
+	g.wait(b.Locker, theirs, "apart")
+
+	// Two re-entries have one permit between them, and the other will come back.
+	permit, theirs := take(t, a.Semaphore(2), "permits"), b.lock("permits:x")
+	busy = append(busy, take(t, b.Semaphore(2), "permits"))
+	for range 2 {
+		again, err := a.Semaphore(2).Lock(permit.Context(), "permits")
+		must(t, err)
+		g.wait(a.Locker, again, "permits:x")
+	}
+	must(t, permit.Unlock())
+	g.wait(b.Semaphore(2), theirs, "permits")
+
+	// A leader's workers wait for each other and for a rival, which also stands for the leader's key.
+	term := a.lock("leader")
+	busy = append(busy, a.lockUnder(term.Context(), "job:0"), b.lock("job:rival"))
+	g.wait(a.Locker, a.lockUnder(term.Context(), "job:1"), "job:0")
+	g.wait(a.Locker, a.lockUnder(term.Context(), "job:2"), "job:1")
+	g.wait(a.Locker, a.lockUnder(term.Context(), "job:3"), "job:rival")
+	g.wait(b.Locker, b.lock("candidate"), "leader")
+
+	// A guard for several keys will let go of the one that it has.
+	theirs = b.lock("guard:2")
+	guard, err := a.Plug().Begin(plug.Request{Keys: []string{"guard:1", "guard:2"}, Listener: retreater{t}})
+	must(t, err)
+	redistest.Eventually(t, "the guard has its first key", func() bool { return guard.Awaited() == "guard:2" })
+	g.wait(b.Locker, theirs, "guard:1")
+
+	g.lasts()
+	guard.Release()
+	for _, hold := range busy {
+		must(t, hold.Unlock())
+	}
+	redistest.Eventually(t, "only the candidate is left", func() bool { return len(g.outcomes) == g.callers-1 })
+	must(t, term.Unlock())
+	g.ends(0)
+}
+
+type retreater struct{ t *testing.T }
+
+func (retreater) Retreats() bool { return true }
+func (retreater) Ended(error)    {}
+
+func (r retreater) Answered(err error) {
+	if errors.Is(err, lockactor.ErrDeadlock) {
+		r.t.Error(err)
+	}
 }
 
 func TestDeadlocksAreNotMadeOfWhatACutOffProcessLastSaid(t *testing.T) {

@@ -21,8 +21,11 @@ func caller() callSite {
 // String returns the file and line, or "" for the zero callSite.
 func (s callSite) String() string {
 	frame, _ := runtime.CallersFrames([]uintptr{uintptr(s)}).Next()
-	if frame.File == "" {
+	switch frame.Function {
+	case "":
 		return ""
+	case "runtime.goexit": // the goroutine has no frame of the user's
+		return "a go statement"
 	}
 	return fmt.Sprintf("%s:%d", frame.File, frame.Line)
 }
@@ -55,15 +58,19 @@ func (c *claim) place() place {
 	if h.request.Over() {
 		h = cmp.Or(h.reentryOf(c), h)
 	}
-	var listener plug.EndListener = h.listener
-	switch wrapper := listener.(type) {
-	case timedListener:
-		listener = wrapper.Listener
-	case cloneListener:
-		listener = wrapper.EndListener
-	}
-	actor, _ := listener.(plug.Placer)
+	actor, _ := h.pluginListener().(plug.Placer)
 	return place{cmp.Or(h.locker.site, h.site), actor}
+}
+
+// pluginListener returns the listener as the plugin gave it, or nil.
+func (h *Hold) pluginListener() plug.EndListener {
+	switch wrapper := h.listener.(type) {
+	case timedListener:
+		return wrapper.Listener
+	case cloneListener:
+		return wrapper.EndListener
+	}
+	return h.listener
 }
 
 // reentryOf returns a hold inside h that has re-entered owner and is still held, or nil.

@@ -2,6 +2,7 @@ package lockactor_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"testing"
@@ -37,6 +38,9 @@ func TestStuckLockNamesTheLineThatTookIt(t *testing.T) {
 	t.Parallel()
 	a, ctx := start(t), t.Context()
 	lock := a.Lock
+	var boxed interface {
+		Lock(context.Context, string) (*lockactor.Hold, error)
+	} = a // whose method is promoted
 	for key, want := range map[string]string{
 		"lock":     at(a.Lock(ctx, "lock")),
 		"try":      at(a.TryLock(ctx, "try")),
@@ -44,6 +48,7 @@ func TestStuckLockNamesTheLineThatTookIt(t *testing.T) {
 		"try all":  at(a.TryLockAll(ctx, "try all")),
 		"view":     at(a.Shared().Lock(ctx, "view")),
 		"by value": at(lock(ctx, "by value")),
+		"boxed":    at(boxed.Lock(ctx, "boxed")),
 	} {
 		wantEqual(t, key, a.takenAt(key), want)
 	}
@@ -60,6 +65,14 @@ func TestStuckLockNamesTheLineThatTookIt(t *testing.T) {
 	check(at(a.Do(ctx, key, look)))
 	check(at(a.TryDo(ctx, key, look)))
 	check(at(a.DoAll(ctx, []string{key}, look)))
+	check(at(a.Once(ctx, key, time.Now(), look)))
+	resign := func(ctx context.Context) error { return errors.Join(look(ctx), context.Canceled) }
+	check(at(a.Lead(ctx, key, resign)))
+	lead := a.Lead
+	check(at(lead(ctx, key, resign)))
+
+	go a.Lock(ctx, "go") //nolint:errcheck // the test waits for the hold
+	redistest.Eventually(t, "a hold names its go statement", func() bool { return a.takenAt("go") == "a go statement" })
 }
 
 func TestStuckLockNamesTheReentryThatWasNotUnlocked(t *testing.T) {

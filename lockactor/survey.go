@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/actorlock/actorlock/internal/clock"
+	"github.com/actorlock/actorlock/internal/plug"
+	"github.com/actorlock/actorlock/lockactor/internal/rules"
 	"github.com/actorlock/actorlock/lockactor/internal/waits"
 )
 
@@ -19,6 +21,7 @@ type survey struct {
 
 	nested  []nestedWait
 	holders map[*Hold]int // their numbers in the report
+	owners  map[*claim]waits.Owner
 	stuck   []stuckKey
 }
 
@@ -95,7 +98,7 @@ func (s *survey) addWaits(idOf func(*claim) uint64) {
 		s.nested[i].ID = idOf(s.nested[i].claim)
 	}
 	slices.SortFunc(s.nested, func(a, b nestedWait) int { return cmp.Compare(a.ID, b.ID) })
-	s.holders = map[*Hold]int{}
+	s.holders, s.owners = map[*Hold]int{}, map[*claim]waits.Owner{}
 	for _, w := range s.nested {
 		if w.Holder = s.addHolders(w.claim); w.Holder != 0 {
 			s.report.Waits = append(s.report.Waits, w.Wait)
@@ -104,6 +107,8 @@ func (s *survey) addWaits(idOf func(*claim) uint64) {
 }
 
 // addHolders adds the holds that c's wait blocks, and returns the number of the innermost, or 0.
+// Those are its own and the ones that it was asked for under. A hold beside them, such as one
+// that was handed over to another actor, can end without it.
 func (s *survey) addHolders(c *claim) (number int) {
 	type unlisted struct {
 		hold   *Hold
@@ -111,19 +116,14 @@ func (s *survey) addHolders(c *claim) (number int) {
 	}
 	var chain []unlisted
 	c.hold.mu.Lock()
-	for h := c.hold; h != nil && c.hold.request.Awaited() == c.index; h = h.outer {
-		var listed bool
-		if number, listed = s.holders[h]; listed {
-			break
-		}
-		u := unlisted{hold: h}
-		for i := range h.claims {
-			// A hold that waits has given back the keys after the one that it waits for.
-			if owner := &h.claims[i]; owner.deadline != 0 && h.locker.shared == s.locker && (h != c.hold || owner.index < c.index) {
-				u.owners = append(u.owners, owner)
+	if c.hold.request.Awaited() == c.index {
+		for h := c.hold; h != nil; h = cmp.Or(h.via, h.outer) {
+			var listed bool
+			if number, listed = s.holders[h]; listed {
+				break
 			}
+			chain = append(chain, unlisted{h, h.keptOwners(s.locker)})
 		}
-		chain = append(chain, u)
 	}
 	c.hold.mu.Unlock()
 
@@ -131,7 +131,10 @@ func (s *survey) addHolders(c *claim) (number int) {
 		if len(u.owners) > 0 {
 			holder := waits.Holder{Outer: number}
 			for _, owner := range u.owners {
-				holder.Owns = append(holder.Owns, waits.Owner{Key: owner.key, Weight: owner.weight()})
+				if _, listed := s.owners[owner]; !listed {
+					s.owners[owner] = waits.Owner{ID: len(s.owners), Key: owner.key, Weight: owner.weight()}
+				}
+				holder.Owns = append(holder.Owns, s.owners[owner])
 			}
 			s.report.Holders = append(s.report.Holders, holder)
 			number = len(s.report.Holders)
@@ -141,11 +144,32 @@ func (s *survey) addHolders(c *claim) (number int) {
 	return number
 }
 
+// keptOwners returns the owners of l's keys that cannot end before h does. It needs the mutex.
+func (h *Hold) keptOwners(l *shared) (owners []*claim) {
+	taken := int32(len(h.claims))
+	if !h.request.Held() {
+		// A hold that waits has given back the keys after the one that it waits for.
+		if taken = h.request.Awaited(); taken == rules.NoKey {
+			return nil
+		}
+		if r, ok := h.pluginListener().(plug.Retreater); ok && r.Retreats() {
+			taken = 0
+		}
+	}
+	for i := range h.claims {
+		c := &h.claims[i]
+		if o := c.owner; o != nil && o.deadline != 0 && o.hold.locker.shared == l && (o != c || c.index < taken) {
+			owners = append(owners, o)
+		}
+	}
+	return owners
+}
+
 // weight returns how much of its key the owner c has. It asks the lock actor, since a writer may have become a reader.
 func (c *claim) weight() (weight int64) {
 	c.actor.visit(func() {
-		if rules := &c.actor.rules; rules.Owns(&c.Claim) {
-			weight = waits.Weight(rules.Limit(), c.Terms().Weight)
+		if key := &c.actor.rules; key.Owns(&c.Claim) {
+			weight = waits.Weight(key.Limit(), c.Terms().Weight)
 		}
 	})
 	return weight

@@ -20,3 +20,6 @@ func (l *lossListener) Place() string {
 }
 
 func (*acquisitionOf[T]) valueType() reflect.Type { return reflect.TypeFor[T]() }
+
+// Retreats implements [plug.Retreater].
+func (r *reservation) Retreats() bool { return !r.message.reenters }

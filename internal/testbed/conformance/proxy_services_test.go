@@ -254,6 +254,7 @@ func (s hostedSite) worksAsALock() {
 	}
 	newStandoff("standoff", a, b).resolve()
 	s.contend("contended", 3, 10, a, b)
+	s.deadlockEnds(a, b)
 
 	broken := renewer.lock("broken")
 	s.must(b.Break(s.bounded(), b.inspect("broken")))

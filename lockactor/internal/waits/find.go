@@ -34,7 +34,7 @@ const maxWork = 1_000_000
 // Find returns the deadlocks. It goes through the waits from the oldest on, and
 // picks each one that closes a cycle, so every process picks the same. Among very
 // many that are tangled, it leaves the later ones for the next call.
-func Find(reports Reports, queues Queues) (found []Deadlock) {
+func Find(reports Reports, queues Queues) []Deadlock {
 	type place struct{ process, key string }
 	ahead := map[place]int64{}
 	for name, queue := range queues {
@@ -48,15 +48,17 @@ func Find(reports Reports, queues Queues) (found []Deadlock) {
 			}
 		}
 	}
-	g := newGraph(reports, func(process, key string) int64 {
+	return newGraph(reports, func(process, key string) int64 {
 		if room, known := ahead[place{process, key}]; known {
 			return room
 		}
 		return math.MaxInt64
-	})
+	}).deadlocks()
+}
+
+func (g *graph) deadlocks() (found []Deadlock) {
 	for _, group := range split(g.stuck(g.waits)) {
-		s := search{graph: g}
-		g.work = 0
+		s := search{graph: g, limit: g.work + maxWork}
 		s.add(group)
 		found = append(found, s.found...)
 	}
@@ -96,13 +98,14 @@ func QueuesNeeded(reports Reports) []string {
 
 type search struct {
 	*graph
+	limit int     // of work
 	kept  []*wait // none of them is stuck
 	found []Deadlock
 }
 
 // add keeps those of waits that close no cycle. Halving them finds the others in few passes.
 func (s *search) add(waits []*wait) {
-	if len(s.found) > 0 && s.work > maxWork {
+	if len(s.found) > 0 && s.work > s.limit {
 		return
 	}
 	all := append(s.kept, waits...)

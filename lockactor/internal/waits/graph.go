@@ -29,14 +29,16 @@ type key struct {
 type holder struct {
 	group
 	outer *holder
-	owns  []owned
+	owns  []*owner
 	// blockers counts, during stuck, the blocked waits and holders directly inside it.
 	blockers int
 }
 
-type owned struct {
+type owner struct {
 	key    *key
 	weight int64
+	// blockers counts, during stuck, the blocked holders that have it.
+	blockers int
 }
 
 // newGraph is given the least room among the processes that wait ahead of a process for a key.
@@ -50,12 +52,15 @@ func newGraph(reports Reports, roomAhead func(process, key string) int64) *graph
 		}
 	}
 	for process, r := range reports {
-		holders := make([]*holder, 1, 1+len(r.Holders))
+		holders, owners := make([]*holder, 1, 1+len(r.Holders)), map[int]*owner{}
 		for _, reported := range r.Holders {
 			h := &holder{outer: holders[reported.Outer]}
 			for _, o := range reported.Owns {
 				if k := keys[o.Key]; k != nil {
-					h.owns = append(h.owns, owned{k, o.Weight})
+					if owners[o.ID] == nil {
+						owners[o.ID] = &owner{key: k, weight: o.Weight}
+					}
+					h.owns = append(h.owns, owners[o.ID])
 				}
 			}
 			if h.owns == nil { // nobody waits for it
@@ -107,7 +112,9 @@ func (g *graph) block(waits []*wait) (keys []*key) {
 				break
 			}
 			for _, o := range h.owns {
-				o.key.taken += o.weight
+				if o.blockers++; o.blockers == 1 {
+					o.key.taken += o.weight
+				}
 			}
 			g.work += len(h.owns)
 		}
@@ -125,8 +132,10 @@ func (h *holder) unblock(freed []*key) []*key {
 			break
 		}
 		for _, o := range h.owns {
-			o.key.taken -= o.weight
-			freed = append(freed, o.key)
+			if o.blockers--; o.blockers == 0 {
+				o.key.taken -= o.weight
+				freed = append(freed, o.key)
+			}
 		}
 	}
 	return freed

@@ -46,8 +46,9 @@ type Holder struct {
 	Owns  []Owner
 }
 
-// An Owner is a Holder's part of one key.
+// An Owner has all or part of one key, until every Holder that has it has ended.
 type Owner struct {
+	ID     int // within its report
 	Key    string
 	Weight int64
 }
@@ -114,7 +115,7 @@ func (r *Report) Encode() []byte {
 	return encoded.Bytes()
 }
 
-// Decode is the inverse of Encode.
+// Decode is the inverse of Encode. It refuses a report that [Find] could not follow.
 func Decode(encoded string) (*Report, error) {
 	r := new(Report)
 	if err := gob.NewDecoder(strings.NewReader(encoded)).Decode(r); err != nil {
@@ -124,9 +125,15 @@ func Decode(encoded string) (*Report, error) {
 		if h.Outer < 0 || h.Outer > i {
 			return nil, errors.New("a holder is inside one that does not come before it")
 		}
+		if slices.ContainsFunc(h.Owns, func(o Owner) bool { return o.Weight < 0 || o.Weight > whole }) {
+			return nil, errors.New("an owner has an impossible weight")
+		}
 	}
 	if slices.ContainsFunc(r.Waits, func(w Wait) bool { return w.Holder < 1 || w.Holder > len(r.Holders) }) {
 		return nil, errors.New("a wait has no holder")
+	}
+	if slices.ContainsFunc(r.Waits, func(w Wait) bool { return w.Room < 0 }) || slices.ContainsFunc(r.Keys, func(k Key) bool { return k.Room < 0 }) {
+		return nil, errors.New("a waiter could not enter a free key")
 	}
 	return r, nil
 }
