@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -211,6 +212,28 @@ func TestDeadlocksEndInEveryShape(t *testing.T) {
 	}
 	must(t, term.Unlock())
 	a.awaitNothingLeft()
+}
+
+func TestDeadlocksDoNotReturnWhenTheVictimTriesAgainAtOnce(t *testing.T) {
+	t.Parallel()
+	const pairs = 20
+	a := start(t)
+	processes := []*process{a, a.peer()}
+	var bothHold sync.WaitGroup
+	bothHold.Add(2 * pairs)
+	together(t, 2*pairs, func(i int) error {
+		p, meet := processes[i%2], sync.OnceFunc(func() { bothHold.Done(); bothHold.Wait() })
+		transfer := func() error {
+			return p.Do(t.Context(), strconv.Itoa(i), func(ctx context.Context) error {
+				meet()
+				return p.Do(ctx, strconv.Itoa(i^1), nothing)
+			})
+		}
+		if err := transfer(); !errors.Is(err, lockactor.ErrDeadlock) {
+			return err
+		}
+		return transfer()
+	})
 }
 
 func TestDeadlocksEndInOneProcessWithoutRedis(t *testing.T) {

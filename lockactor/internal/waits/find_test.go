@@ -124,7 +124,7 @@ func TestLargeInputsTakeFewStepsForEachWait(t *testing.T) {
 
 func TestManyTangledDeadlocksAreFoundOverSeveralCalls(t *testing.T) {
 	t.Parallel()
-	const spokes = 700
+	const spokes = 1200
 	r := new(Report)
 	for i := range spokes {
 		r.add(min(i, 1), "hub"+strconv.Itoa(i), strconv.Itoa(i)) // all are inside the holder of hub0
