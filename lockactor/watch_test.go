@@ -167,7 +167,8 @@ func TestWatchEndsAndLeavesNothingBehind(t *testing.T) {
 	p := join(t, redistest.NewRealServer(t))
 	p.inspect()
 	before := goleak.IgnoreCurrent()
-	for range p.Watch(t.Context(), key) {
+	for _, err := range p.Watch(t.Context(), key) {
+		must(t, err)
 		break
 	}
 	ctx, cancel := context.WithCancel(t.Context())

@@ -65,7 +65,8 @@ func expect(t *testing.T, err, want error) {
 }
 
 // wait has locks wait for key, and returns its answer to come.
-func wait(t *testing.T, locks *lockactor.Locker, key string) <-chan error {
+func wait(t *testing.T, locks *lockactor.Locker) <-chan error {
+	const key = "key"
 	t.Helper()
 	answer := make(chan error, 1)
 	go func() {
@@ -106,7 +107,7 @@ func TestLoseEndsEveryReaderAndSparesTheWaiter(t *testing.T) {
 	locks, redis := locktest.New(t, patient...)
 	readers := []*lockactor.Hold{take(t, locks.Shared(), "key"), take(t, redis.Rival().Shared(), "key")}
 	writer := redis.Rival()
-	answer := wait(t, writer, "key")
+	answer := wait(t, writer)
 
 	redis.Lose("key")
 	for _, reader := range readers {
@@ -123,7 +124,7 @@ func TestStopFailsEverythingAndStartGrantsAtOnce(t *testing.T) {
 	rival := redis.Rival()
 	for range 10 {
 		hold := take(t, locks, "key")
-		ctx, local, remote := hold.Context(), wait(t, locks, "key"), wait(t, rival, "key")
+		ctx, local, remote := hold.Context(), wait(t, locks), wait(t, rival)
 
 		redis.Stop()
 		expect(t, context.Cause(ctx), lockactor.ErrLost)
@@ -248,7 +249,7 @@ func TestCleanupEndsWhatTheTestLeft(t *testing.T) {
 	t.Parallel()
 	fake := new(fakeT)
 	locks, redis := locktest.New(fake, patient...)
-	hold, answer := take(t, locks, "key"), wait(t, redis.Rival(), "key")
+	hold, answer := take(t, locks, "key"), wait(t, redis.Rival())
 	ctx := hold.Context()
 	fake.end()
 	expect(t, context.Cause(ctx), lockactor.ErrClosed)
