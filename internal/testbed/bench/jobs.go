@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -16,49 +15,34 @@ import (
 func jobRows() []workload {
 	watcherCounts := []int{1, 1000, 10_000}
 	return slices.Concat(
-		sizes("once", "jobs at a time, a key each", callerCounts, load{processes: 1, keys: keyEach}.crowd(ticking)),
-		sizes("once-callers", "goroutines ask for each tick of one job", callerCounts, func(n int) trial { return racing(1, n) }),
-		sizes("once-apart", "processes ask for each tick of one job", []int{2, 50, 500}, func(n int) trial { return racing(n, 1) }),
+		sizes("once", "jobs at a time, a key each", callerCounts, func(n int) trial { return racing(1, n, n) }),
+		sizes("once-callers", "goroutines ask for each tick of one job", callerCounts, func(n int) trial { return racing(1, n, 1) }),
+		sizes("once-apart", "processes ask for each tick of one job", []int{2, 50, 500}, func(n int) trial { return racing(n, 1, 1) }),
 		sizes("lead", "candidates, each resigning to the next", []int{2, 20, 200}, succeeding),
 		sizes("watch", "watchers of one key", watcherCounts, watching(oneKey)),
 		sizes("watch-keys", "watchers, a key each", []int{1, 100, 1000}, watching(keyEach)),
 	)
 }
 
-// ticking gives each call a new tick, so each runs.
-func ticking(r *rig) driver {
-	locks, _ := r.actorlock()
-	return looping(func(c *caller) error {
-		ran, err := locks.Once(c.ctx, c.key, time.Now(), func(context.Context) error {
-			c.work()
-			return nil
-		})
-		if err == nil && !ran {
-			return errors.New("a new tick did not run")
-		}
-		return err
-	})
-}
-
-// racing has all callers ask for a tick at once, and times each call until the last has its answer.
-func racing(processes, callers int) trial {
+// racing has all callers ask at once for a tick of one of the jobs, until the last has its answer.
+func racing(processes, callers, jobs int) trial {
 	return func(r *rig) figures {
-		fleet := r.fleet(processes)
+		fleet, names := r.fleet(processes), numbered("job", jobs)
 		race := func() {
 			var runs atomic.Int32
 			var asking sync.WaitGroup
 			tick := time.Now()
 			for i := range processes * callers {
 				asking.Go(func() {
-					_, err := fleet[i%processes].Once(context.Background(), "job", tick, func(context.Context) error {
+					_, err := fleet[i%processes].Once(context.Background(), names[i%jobs], tick, func(context.Context) error {
 						runs.Add(1)
 						return nil
 					})
 					r.check(err)
 				})
 			}
-			if asking.Wait(); runs.Load() != 1 {
-				r.check(fmt.Errorf("a tick ran %d times", runs.Load()))
+			if asking.Wait(); int(runs.Load()) != jobs {
+				r.check(fmt.Errorf("%d runs for a tick of %d jobs", runs.Load(), jobs))
 			}
 		}
 		race() // to connect
