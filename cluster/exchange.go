@@ -10,6 +10,8 @@ import (
 	"github.com/actorlock/actorlock/internal/clock"
 )
 
+var errOverloaded = errors.New("the process is behind in renewing the locks that it has, so it takes no more for now")
+
 // An exchange runs a pipeline's calls on one server, and answers each.
 type exchange struct {
 	*transport.Exchange
@@ -83,6 +85,9 @@ func (x *exchange) admit(requests []*transport.Request) []*Call {
 
 func (x *exchange) checkServer() error {
 	m := x.member
+	if x.node.Overloaded() {
+		return errOverloaded
+	}
 	if err := m.store.quorum.checkDistinct(m, x.node, x.Info().RunID); err != nil || m.suitable.Load() {
 		return err
 	}

@@ -219,11 +219,11 @@ func (a *keyActor) Send(call *cluster.Call) {
 	a.locker.store.Send(call, a)
 }
 
-func (a *keyActor) Renew(token cluster.Token, ttl time.Duration) {
+func (a *keyActor) Renew(token cluster.Token, ttl time.Duration, latest clock.Time) {
 	if a.renewer == nil {
 		a.children++
 		a.renewer = renewer.Spawn(a.ctx, renewer.Job{
-			Store: a.locker.store, Name: a.key, Token: token, TTL: ttl, Alarms: &a.shard.alarms, Parent: a,
+			Store: a.locker.store, Name: a.key, Token: token, TTL: ttl, Latest: latest, Alarms: &a.shard.retries, Parent: a,
 		})
 	} else {
 		a.ctx.Send(a.renewer, renewer.Again{})

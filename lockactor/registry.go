@@ -42,7 +42,8 @@ type shard struct {
 	actors map[string]*keyActor
 	spares list.List[keyActor]
 
-	alarms alarm.Board
+	// Renewers come and go, which is cheaper among their own few alarms.
+	alarms, retries alarm.Board
 }
 
 func (r *registry) init(l *shared, system *actor.ActorSystem) {

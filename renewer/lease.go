@@ -24,9 +24,10 @@ func (l Lease) Deadline() clock.Time {
 }
 
 // Usable reports whether enough of the lease is left to admit a new owner.
-func (l Lease) Usable(now clock.Time) bool {
-	return now < l.Deadline().Add(-l.TTL/5)
-}
+func (l Lease) Usable(now clock.Time) bool { return now < l.UsableUntil() }
+
+// UsableUntil returns when a fifth of the lease is left.
+func (l Lease) UsableUntil() clock.Time { return l.Deadline().Add(-l.TTL / 5) }
 
 // RenewAt returns when a third of the lease has passed, rounded down so that
 // leases taken at about the same time share a Redis call.

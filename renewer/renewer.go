@@ -5,6 +5,7 @@
 package renewer
 
 import (
+	"math/rand/v2"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -25,12 +26,18 @@ const (
 	maxRetryDelay = cluster.MaxRenewalWait
 )
 
+// While the server is crowded with renewals, one is put off for up to this long,
+// and for four times as long at each further try.
+const firstPostponement = 250 * time.Millisecond
+
 // A Job is one lease to renew.
 type Job struct {
-	Store  *cluster.Store
-	Name   string
-	Token  cluster.Token
-	TTL    time.Duration
+	Store *cluster.Store
+	Name  string
+	Token cluster.Token
+	TTL   time.Duration
+	// Latest is how long the renewal may be put off if too many others wait.
+	Latest clock.Time
 	Alarms *alarm.Board
 	// Parent gets the replies. It keeps the deadline, and stops the renewer
 	// when a reply confirms the lease.
@@ -41,27 +48,54 @@ type renewer struct {
 	Job
 	mailbox mailbox.Inline
 	retry   alarm.Alarm
+
+	lateAt       clock.Time // halfway to Latest
+	postponement time.Duration
 }
+
+type due struct{}
 
 // Spawn starts a child of ctx's actor that renews at once, and again and again
 // until the parent stops it. A renewal still in flight after that is harmless: it
 // extends only a key that holds the token, and never creates one.
 func Spawn(ctx actor.Context, job Job) *actor.PID {
-	r := &renewer{Job: job}
+	now := clock.Now()
+	r := &renewer{Job: job, lateAt: now.Add(job.Latest.Sub(now) / 2), postponement: firstPostponement}
 	return r.mailbox.Spawn(ctx, r)
 }
 
 func (r *renewer) Receive(ctx actor.Context) {
 	switch ctx.Message().(type) {
-	case *actor.Started, Again:
-		r.Alarms.Set(&r.retry, clock.Now().Add(min(r.TTL/retriesPerTTL, maxRetryDelay)), r)
-		call := cluster.NewCall()
-		call.Name, call.Renew, call.TTL = r.Name, r.Token, r.TTL
-		r.Store.Send(call, r.Parent)
+	case *actor.Started, due:
+		if !r.postpone() {
+			r.send()
+		}
+	case Again:
+		r.send()
 	case *actor.Stopped:
 		r.Alarms.Clear(&r.retry)
 	}
 }
 
+// postpone reports whether it has put the renewal off. An overloaded process
+// then renews less often, and keeps every lease with less than half the work.
+func (r *renewer) postpone() bool {
+	now := clock.Now()
+	if now >= r.Latest || !r.Store.Crowded(r.Name, now >= r.lateAt) {
+		return false
+	}
+	r.postponement = min(r.postponement, r.Latest.Sub(now))
+	r.Alarms.Set(&r.retry, now.Add(r.postponement-rand.N(r.postponement)/2), r)
+	r.postponement *= 4
+	return true
+}
+
+func (r *renewer) send() {
+	r.Alarms.Set(&r.retry, clock.Now().Add(min(r.TTL/retriesPerTTL, maxRetryDelay)), r)
+	call := cluster.NewCall()
+	call.Name, call.Renew, call.TTL = r.Name, r.Token, r.TTL
+	r.Store.Send(call, r.Parent)
+}
+
 // Ring implements [alarm.Ringer].
-func (r *renewer) Ring() { r.mailbox.PostUserMessage(Again{}) }
+func (r *renewer) Ring() { r.mailbox.PostUserMessage(due{}) }

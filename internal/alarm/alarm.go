@@ -16,7 +16,6 @@ type Ringer interface{ Ring() }
 // An Alarm is a place on one Board. The zero value is not set.
 type Alarm struct {
 	ringer Ringer
-	at     clock.Time
 	place  int // in the heap, from 1
 }
 
@@ -33,13 +32,11 @@ type Board struct {
 func (b *Board) Set(a *Alarm, at clock.Time, ringer Ringer) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	a.at, a.ringer = at, ringer
-	if a.place == 0 {
-		heap.Push(&b.alarms, a)
-	} else {
-		heap.Fix(&b.alarms, a.place-1)
+	if a.ringer = ringer; a.place == 0 {
+		b.alarms.Push(a)
 	}
-	if a.place == 1 && !b.ringing {
+	b.alarms[a.place-1].at = at
+	if heap.Fix(&b.alarms, a.place-1); a.place == 1 && !b.ringing {
 		b.wind()
 	}
 }
@@ -84,7 +81,13 @@ func (b *Board) ring() {
 }
 
 // alarms implements [heap.Interface].
-type alarms []*Alarm
+type alarms []entry
+
+// An entry has the alarm's time, so that comparing many does not miss the CPU's cache for each.
+type entry struct {
+	*Alarm
+	at clock.Time
+}
 
 func (h alarms) Len() int           { return len(h) }
 func (h alarms) Less(i, j int) bool { return h[i].at < h[j].at }
@@ -96,14 +99,14 @@ func (h alarms) Swap(i, j int) {
 
 func (h *alarms) Push(x any) {
 	a := x.(*Alarm)
-	*h = append(*h, a)
+	*h = append(*h, entry{Alarm: a})
 	a.place = len(*h)
 }
 
 func (h *alarms) Pop() any {
 	last := len(*h) - 1
-	a := (*h)[last]
-	(*h)[last], a.place = nil, 0
+	a := (*h)[last].Alarm
+	(*h)[last], a.place = entry{}, 0
 	*h = (*h)[:last]
 	return a
 }

@@ -100,13 +100,20 @@ func (d *Deployment) Sharded() bool { return d.shards != nil }
 
 // Send queues r and returns at once.
 func (d *Deployment) Send(r *Request) {
-	if d.only != nil || d.mapped.Load() {
-		if n, err := d.primaryOf(r.Key); err == nil {
-			n.send(r)
-			return
-		}
+	if n := d.knownPrimaryOf(r.Key); n != nil {
+		n.send(r)
+	} else {
+		d.unmapped.add(r)
 	}
-	d.unmapped.add(r)
+}
+
+// knownPrimaryOf returns key's node, or nil if finding it might block or has failed.
+func (d *Deployment) knownPrimaryOf(key string) *Node {
+	if d.only == nil && !d.mapped.Load() {
+		return nil
+	}
+	n, _ := d.primaryOf(key)
+	return n
 }
 
 // route is Send for when finding the node may block or fail.

@@ -73,11 +73,21 @@ func (l *lane) add(r *Request) {
 
 // dropOverdue fails the overdue requests at the head of the queue, which would pile up in an outage.
 func (l *lane) dropOverdue(now clock.Time) {
-	for len(l.queue) > 0 && l.queue[0].overdue(now) {
-		go l.queue[0].Fail(ErrBacklog, true)
-		l.queue[0] = nil
-		l.queue = l.queue[1:]
+	n := 0
+	for n < len(l.queue) && l.queue[n].overdue(now) {
+		n++
 	}
+	if n == 0 {
+		return
+	}
+	overdue := slices.Clone(l.queue[:n])
+	clear(l.queue[:n])
+	l.queue = l.queue[n:]
+	go func() {
+		for _, r := range overdue {
+			r.Fail(ErrBacklog, true)
+		}
+	}()
 }
 
 // schedule starts a pipeline for the queue if one is due, and else sets the timer.

@@ -28,10 +28,11 @@ type Node struct {
 
 	resources, subscription, hellos task
 
-	triedHellos atomic.Bool
-	listening   atomic.Bool
-	failing     atomic.Bool
-	fixedInfo   atomic.Pointer[Info] // set if the server has nothing to tell in INFO
+	triedHellos  atomic.Bool
+	listening    atomic.Bool
+	failing      atomic.Bool
+	overloadEnds atomic.Int64         // a clock.Time
+	fixedInfo    atomic.Pointer[Info] // set if the server has nothing to tell in INFO
 
 	// The fastest tells of the link alone, even while the CPU is short.
 	recent, fastest leastTime

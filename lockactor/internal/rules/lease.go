@@ -102,7 +102,11 @@ func (k *Key) renew(now clock.Time) {
 		ttl = s.ttl
 	}
 	k.renewing, k.lease.renewed = true, now
-	k.effects.Renew(k.lease.token, ttl)
+	latest := k.lease.UsableUntil()
+	if k.link.broken {
+		latest = now
+	}
+	k.effects.Renew(k.lease.token, ttl, latest)
 }
 
 func (k *Key) longestTTL() (ttl time.Duration) {
