@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -81,7 +82,9 @@ func (h *Hold) Unlock() error {
 	if !h.release(false) {
 		return h.keyError(0, ErrNotHeld)
 	}
-	h.reply.await(released, nil, 0)
+	if h.reply.await(released, nil, 0); h.claims[0].HandedToCrowd {
+		runtime.Gosched() // or the new owner, and all behind it, would wait for this goroutine to block
+	}
 	return h.request.Err()
 }
 

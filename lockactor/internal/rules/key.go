@@ -78,6 +78,8 @@ type Claim struct {
 	AnyMode bool
 	// MayLinger, set before Release, says that the caller does not need the token gone from Redis.
 	MayLinger bool
+	// HandedToCrowd, set before Released, says that the key went to the first of many local waiters.
+	HandedToCrowd bool
 
 	state claimState
 	count int32 // of the owner, in its first claim

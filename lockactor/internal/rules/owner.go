@@ -7,6 +7,9 @@ import (
 	"github.com/actorlock/actorlock/internal/clock"
 )
 
+// crowd is enough waiters that the queue will not run empty if a caller is slow to join it again.
+const crowd = 8
+
 // admit makes c the first claim of a new owner.
 func (k *Key) admit(c *Claim, fence int64, handOff bool) {
 	k.dequeue(c)
@@ -73,6 +76,7 @@ func (k *Key) leave(now clock.Time, c *Claim, wrote bool) (awaitsRedis bool) {
 		return false
 	case next != nil && k.lease.allowsHandOff(now, next.Caller.Terms()):
 		k.admitAlone(next)
+		c.HandedToCrowd = k.waiters.Len() >= crowd
 		return false
 	}
 	k.giveUpLease(now)
