@@ -107,8 +107,9 @@ func (x *exchange) run(calls []*Call) ([]*batch, Reply) {
 	}
 	check := x.newHistoryCheck(longest, shortest/4)
 	batches := x.member.group(calls, check.isPaused())
+	turn := x.turn()
 	for _, b := range batches {
-		b.queue(x, x.turn())
+		b.queue(x, turn)
 	}
 	check.queue() // last, so that it sees any loss from before the scripts
 
@@ -154,27 +155,39 @@ func (x *exchange) answer(b *batch, base Reply) {
 			call.finish(reply)
 		case x.unchecked != nil:
 			r.Fail(x.unchecked, false)
-		case call.Adjust != "" && (x.pause > 0 || b.paused):
-			reply.Weight, reply.RetryAfter = call.Share.Keep, min(x.pause, pollInterval)
-			call.finish(reply)
-		case x.pause > 0 && reply.Held && r.Resend(true):
-			call.revoked, call.Reply.Missing = true, reply.Missing
-			x.again = append(x.again, r)
-		case x.pause > 0 && reply.Held:
-			r.Fail(errDataLost, false)
-		case x.pause > 0 && x.Info().MayEvict && x.Info().Full:
-			call.finish(Reply{Err: errEvicting, Clean: !r.MayHaveRun() || call.revoked})
-		case x.pause > 0:
-			reply.RetryAfter = min(x.pause, pollInterval)
-			call.finish(reply)
+		case x.pause > 0 || (b.paused && call.Adjust != ""):
+			x.answerInPause(call, reply)
 		case !b.acquires(call) && r.Resend(true): // the pause has just ended
-			call.revoked, call.Reply.Missing = false, reply.Missing
-			x.again = append(x.again, r)
+			x.resend(call, reply, false)
 		default:
 			reply.RetryAfter = min(reply.RetryAfter, x.pollInterval())
 			call.finish(reply)
 		}
 	}
+}
+
+// answerInPause answers a call that asks for something while nobody may enter.
+func (x *exchange) answerInPause(call *Call, reply Reply) {
+	reply.RetryAfter = min(x.pause, pollInterval)
+	switch r := &call.request; {
+	case call.Adjust != "":
+		reply.Weight = call.Share.Keep
+		call.finish(reply)
+	case reply.Held && r.Resend(true):
+		x.resend(call, reply, true)
+	case reply.Held:
+		r.Fail(errDataLost, false)
+	case x.Info().MayEvict && x.Info().Full:
+		call.finish(Reply{Err: errEvicting, Clean: !r.MayHaveRun() || call.revoked})
+	default:
+		call.finish(reply)
+	}
+}
+
+// resend runs a call again whose release is done: to release its grant if that is revoked, and else to acquire.
+func (x *exchange) resend(call *Call, reply Reply, revoked bool) {
+	call.revoked, call.Reply.Missing = revoked, reply.Missing
+	x.again = append(x.again, &call.request)
 }
 
 // needsConfirming reports whether a reply is void if the exchange is unconfirmed.

@@ -10,9 +10,9 @@ import (
 )
 
 // startFarAway returns a process whose turns are the longest.
-func startFarAway(t *testing.T, options ...lockactor.Option) *process {
+func startFarAway(t *testing.T) *process {
 	t.Helper()
-	p := start(t, options...)
+	p := start(t)
 	p.link.Delay(5 * time.Millisecond)
 	return p
 }

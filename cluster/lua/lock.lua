@@ -69,20 +69,16 @@ end
 -- A share must be able to shrink on a full server, which refuses only a script's first write.
 if unusual and releases == 0 then redis.pcall('ZREM', KEYS[QUEUES + 1], '') end
 
--- Returns the fence mark, or nil and the script's error.
-local function read_mark()
-  local mark = redis.pcall('GET', KEYS[1]) or '0'
-  if type(mark) == 'table' and not string.find(mark.err, 'WRONGTYPE', 1, true) then return nil, mark end
-  mark = type(mark) == 'string' and #mark <= 16 and not string.find(mark, '%D') and tonumber(mark)
-  if mark then return mark end
-  return nil, redis.error_reply('BADVALUE the fence mark is not a whole number below 2^53')
-end
-
 -- This cannot wait: in a migrating slot, the next use of a deleted key aborts the script.
 local mark, failure
 if releases < steps or ARGV[6] ~= '0' then
-  mark, failure = read_mark()
-  if mark and ARGV[6] ~= '0' and tonumber(ARGV[6]) > mark then
+  local stored = redis.pcall('GET', KEYS[1]) or '0'
+  mark = type(stored) == 'string' and #stored <= 16 and not string.find(stored, '%D') and tonumber(stored)
+  if type(stored) == 'table' and not string.find(stored.err, 'WRONGTYPE', 1, true) then
+    failure = stored
+  elseif not mark then
+    failure = redis.error_reply('BADVALUE the fence mark is not a whole number below 2^53')
+  elseif ARGV[6] ~= '0' and tonumber(ARGV[6]) > mark then
     mark = tonumber(ARGV[6])
     call('SET', KEYS[1], ARGV[6])
   end

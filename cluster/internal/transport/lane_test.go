@@ -133,6 +133,41 @@ func TestLaneSendsBesideLatePipelinesUpToItsLimit(t *testing.T) {
 	})
 }
 
+func TestLaneSendsAtOnceWhileASlowLinkHasRoom(t *testing.T) {
+	for roundTrip, width := range map[time.Duration]int{4 * pipelineCost: 4, time.Second: maxWidth} {
+		inBubble(t, func(t *testing.T) {
+			r := newSlowLane(t, maxPipelines)
+			r.roundTrip = func() time.Duration { return roundTrip }
+			for range width + 3 {
+				r.queueUp(1)
+			}
+			want := slices.Repeat([]int{1}, width)
+			r.wantPipelines(t, want...)
+			time.Sleep(firstDelay) // they are late now
+			r.wantPipelines(t, append(want, 3)...)
+		})
+	}
+}
+
+func TestLaneIsCrowdedOnlyByManyThatHaveWaited(t *testing.T) {
+	inBubble(t, func(t *testing.T) {
+		r := newSlowLane(t, 1)
+		r.queueUp(1)
+		for range maxRequestsPerPipeline + 1 {
+			r.add(&Request{Urgent: true})
+		}
+		time.Sleep(crowdedAfter)
+		early := r.crowded()
+		time.Sleep(time.Nanosecond)
+		late := r.crowded()
+		r.finish <- struct{}{}
+		synctest.Wait()
+		if early || !late || r.crowded() {
+			t.Fatalf("crowded at first: %v, later: %v, with one left: %v", early, late, r.crowded())
+		}
+	})
+}
+
 func TestLaneOfOnePipelineKeepsOrderAndBoundsPipelines(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r := newSlowLane(t, 1)
