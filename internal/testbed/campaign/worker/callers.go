@@ -17,9 +17,11 @@ var (
 	hotKeys  = []string{"hot-1", "hot-2"}
 	coolKeys = []string{"cool-1", "cool-2", "{cool}-3", "{cool}-4", "cool-5", "cool-6"}
 	slowKeys = []string{"slow-1", "slow-2", "slow-3", "slow-4", "slow-5", "slow-6"}
+	// A reused key has one caller in each process, so it is handed on only if its lease lingers.
+	reusedKeys = []string{"reused"}
 
 	// ContendedKeys are those that every worker asks for all the time.
-	ContendedKeys = slices.Concat(hotKeys, coolKeys, slowKeys, readKeys, permitKeys)
+	ContendedKeys = slices.Concat(hotKeys, coolKeys, slowKeys, reusedKeys, readKeys, permitKeys)
 	// Keys are all that more than one worker asks for.
 	Keys = slices.Concat(ContendedKeys, []string{leaderKey})
 )
@@ -97,6 +99,7 @@ func (w *worker) start() error {
 		add(1+i%2, writer, []string{key}, goroutineWays, longPlan)
 	}
 	add(coolCallers, writer, coolKeys, allWays, briefPlan)
+	add(1, writer, reusedKeys, []way{{"Release", false, lockAndRelease}, {"Guard", false, throughActors(guard)}}, briefPlan)
 
 	addSharers := func(views []*worker, keys []string) {
 		add(callersPerSharedKey, views, keys[:1], oneKeyWays, sharedPlan)
@@ -158,6 +161,18 @@ func (c *call) finish(hold *lockactor.Hold) {
 	c.worker.faintIfTold()
 	at := history.Now()
 	c.unlocked(at, hold.Unlock())
+}
+
+func lockAndRelease(ctx context.Context, c *call) {
+	hold, err := c.worker.locks.Lock(ctx, c.keys[0])
+	if err != nil {
+		c.refused(err)
+		return
+	}
+	c.granted(hold.Context())
+	c.perform(hold.Context())
+	c.releasing(hold.Context())
+	hold.Release()
 }
 
 type work = func(context.Context) error
