@@ -98,7 +98,8 @@ func oddJobNames(s site) {
 	tagged.wantOnce("*", firstTick, true)
 	tagged.wantOnce("*", firstTick, false)
 	redistest.Eventually(s, "no key is listed", func() bool {
-		for range tagged.Keys(background) {
+		for _, err := range tagged.Keys(background) {
+			s.must(err)
 			return false
 		}
 		return true
