@@ -19,6 +19,8 @@ type exchange struct {
 	node     *transport.Node
 	again    []*transport.Request
 	acquires bool // some call asks for a lock
+	// overloaded says that calls may only give back, since the process is behind in its renewals.
+	overloaded bool
 
 	// What stands between the scripts' results and a grant.
 	unconfirmed error         // the writes may not outlive a failover
@@ -72,11 +74,14 @@ func (x *exchange) admit(requests []*transport.Request) []*Call {
 		call := callOf(r)
 		acquires := call.asks() && !call.revoked
 		if acquires && !x.acquires {
-			x.acquires, unfit = true, x.checkServer()
+			x.acquires, x.overloaded, unfit = true, x.node.Overloaded(), x.checkServer()
 		}
-		if acquires && unfit != nil {
+		switch {
+		case acquires && unfit != nil:
 			x.recover(r, transport.Unsent(unfit), 1)
-		} else {
+		case acquires && x.overloaded && !call.releases() && call.Adjust == "":
+			x.recover(r, transport.Unsent(errOverloaded), 1)
+		default:
 			calls = append(calls, call)
 		}
 	}
@@ -85,9 +90,6 @@ func (x *exchange) admit(requests []*transport.Request) []*Call {
 
 func (x *exchange) checkServer() error {
 	m := x.member
-	if x.node.Overloaded() {
-		return errOverloaded
-	}
 	if err := m.store.quorum.checkDistinct(m, x.node, x.Info().RunID); err != nil || m.suitable.Load() {
 		return err
 	}
@@ -106,7 +108,7 @@ func (x *exchange) run(calls []*Call) ([]*batch, Reply) {
 		}
 	}
 	check := x.newHistoryCheck(longest, shortest/4)
-	batches := x.member.group(calls, check.isPaused())
+	batches := x.member.group(calls, x.overloaded || check.isPaused())
 	turn := x.turn()
 	for _, b := range batches {
 		b.queue(x, turn)
@@ -153,6 +155,8 @@ func (x *exchange) answer(b *batch, base Reply) {
 			r.Fail(x.unconfirmed, false)
 		case !call.asks() || (call.Adjust != "" && !reply.Held):
 			call.finish(reply)
+		case x.overloaded:
+			x.recover(r, transport.Unsent(errOverloaded), 1)
 		case x.unchecked != nil:
 			r.Fail(x.unchecked, false)
 		case x.pause > 0 || (b.paused && call.Adjust != ""):
