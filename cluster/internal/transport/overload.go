@@ -20,6 +20,7 @@ func (d *Deployment) Crowded(key string, late bool) bool {
 	if n == nil || !n.urgent.crowded() {
 		return false
 	}
+	d.refresh() // the node may have been replaced, which requests that are put off cannot find out
 	if late {
 		now := clock.Now()
 		if before := n.overloadEnds.Swap(int64(now.Add(overloadLife))); clock.Time(before) <= now {
