@@ -226,7 +226,7 @@ func (a *keyActor) Renew(token cluster.Token, ttl time.Duration, latest clock.Ti
 			Store: a.locker.store, Name: a.key, Token: token, TTL: ttl, Latest: latest, Alarms: &a.shard.retries, Parent: a,
 		})
 	} else {
-		a.ctx.Send(a.renewer, renewer.Again{})
+		a.ctx.Send(a.renewer, renewer.Again{Latest: latest})
 	}
 }
 

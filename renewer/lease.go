@@ -3,6 +3,7 @@ package renewer
 import (
 	"time"
 
+	"github.com/actorlock/actorlock/cluster"
 	"github.com/actorlock/actorlock/internal/clock"
 )
 
@@ -24,14 +25,20 @@ func (l Lease) Deadline() clock.Time {
 }
 
 // Usable reports whether enough of the lease is left to admit a new owner.
-func (l Lease) Usable(now clock.Time) bool { return now < l.UsableUntil() }
+func (l Lease) Usable(now clock.Time) bool { return now < l.usableUntil() }
 
-// UsableUntil returns when a fifth of the lease is left.
-func (l Lease) UsableUntil() clock.Time { return l.Deadline().Add(-l.TTL / 5) }
+// usableUntil returns when a fifth of the lease is left.
+func (l Lease) usableUntil() clock.Time { return l.Deadline().Add(-l.TTL / 5) }
 
 // RenewAt returns when a third of the lease has passed, rounded down so that
 // leases taken at about the same time share a Redis call.
 func (l Lease) RenewAt() clock.Time {
 	due := l.Sent.Add(l.TTL / 3)
 	return due - due%clock.Time(l.TTL/300)
+}
+
+// RenewBy returns how long a renewal may be put off under overload. It then
+// still has time for the longest wait in a crowded lane, and for the answer.
+func (l Lease) RenewBy() clock.Time {
+	return min(l.usableUntil(), l.Deadline().Add(-cluster.MaxRenewalWait*5/4))
 }

@@ -17,7 +17,9 @@ import (
 )
 
 // Again tells a renewer to send its renewal once more, at once.
-type Again struct{}
+type Again struct {
+	Latest clock.Time // replaces the Job's, if it is earlier
+}
 
 // An unconfirmed renewal is sent again this many times in a TTL, and at least
 // once a maxRetryDelay, without waiting for the stuck ones.
@@ -30,9 +32,15 @@ const (
 // and for four times as long at each further try.
 const firstPostponement = 250 * time.Millisecond
 
+// A Store is what a renewer needs of a [cluster.Store].
+type Store interface {
+	Send(call *cluster.Call, receiver cluster.Receiver)
+	Crowded(name string, late bool) bool
+}
+
 // A Job is one lease to renew.
 type Job struct {
-	Store *cluster.Store
+	Store Store
 	Name  string
 	Token cluster.Token
 	TTL   time.Duration
@@ -49,7 +57,7 @@ type renewer struct {
 	mailbox mailbox.Inline
 	retry   alarm.Alarm
 
-	lateAt       clock.Time // halfway to Latest
+	lateAt       clock.Time // halfway to Latest, but never at the first try
 	postponement time.Duration
 }
 
@@ -58,19 +66,20 @@ type due struct{}
 // Spawn starts a child of ctx's actor that renews at once, and again and again
 // until the parent stops it. A renewal still in flight after that is harmless: it
 // extends only a key that holds the token, and never creates one.
-func Spawn(ctx actor.Context, job Job) *actor.PID {
+func Spawn(ctx actor.SpawnerContext, job Job) *actor.PID {
 	now := clock.Now()
-	r := &renewer{Job: job, lateAt: now.Add(job.Latest.Sub(now) / 2), postponement: firstPostponement}
+	r := &renewer{Job: job, lateAt: now.Add(max(job.Latest.Sub(now)/2, firstPostponement)), postponement: firstPostponement}
 	return r.mailbox.Spawn(ctx, r)
 }
 
 func (r *renewer) Receive(ctx actor.Context) {
-	switch ctx.Message().(type) {
+	switch message := ctx.Message().(type) {
 	case *actor.Started, due:
 		if !r.postpone() {
 			r.send()
 		}
 	case Again:
+		r.Latest = min(r.Latest, message.Latest)
 		r.send()
 	case *actor.Stopped:
 		r.Alarms.Clear(&r.retry)
@@ -81,7 +90,7 @@ func (r *renewer) Receive(ctx actor.Context) {
 // then renews less often, and keeps every lease with less than half the work.
 func (r *renewer) postpone() bool {
 	now := clock.Now()
-	if now >= r.Latest || !r.Store.Crowded(r.Name, now >= r.lateAt) {
+	if !r.Store.Crowded(r.Name, now >= r.lateAt) || now >= r.Latest {
 		return false
 	}
 	r.postponement = min(r.postponement, r.Latest.Sub(now))

@@ -102,7 +102,7 @@ func (k *Key) renew(now clock.Time) {
 		ttl = s.ttl
 	}
 	k.renewing, k.lease.renewed = true, now
-	latest := k.lease.UsableUntil()
+	latest := k.lease.RenewBy()
 	if k.link.broken {
 		latest = now
 	}
