@@ -73,7 +73,7 @@ func TestReadThatOutlastsItsWriteDowngrades(t *testing.T) {
 	s.expect("inner re-enters", "send up to 101 adjust t1 keeping 0 yield to read")
 	s.grantShare(0, 1)
 	s.writer().reenter("again", inner)
-	s.expect("a is done", "b holds 101", "again fails: the caller shares the lock, so it would wait for itself to get all of it")
+	s.expect("a is done", "b holds 101", "again fails: deadlock: the caller shares the lock, so it would wait for itself to get all of it")
 }
 
 func TestDowngradeWaitsForTheWritersMinHold(t *testing.T) {
