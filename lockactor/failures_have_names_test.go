@@ -168,3 +168,16 @@ func TestFailuresHaveNamesAndSpareTheOtherKeysOfABatch(t *testing.T) {
 	})
 	a.awaitNothingLeft()
 }
+
+func TestFailuresOfAFewFirstConnectionsAreNoRefusal(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"hello", "info"} {
+		a := start(t)
+		var last *redistest.Trap
+		for range 4 {
+			last = a.link.DropCommand(redistest.Named(command))
+		}
+		must(t, a.lock(key).Unlock())
+		wantEqual(t, "every "+command+" was dropped", last.Sprung(), true)
+	}
+}

@@ -113,22 +113,31 @@ func (n *Node) readInfo(c *conn) (Info, error) {
 // connectCautiously follows a connection that broke before the first answer. Some
 // proxies hang up on a command that they lack, which must not pass for an outage.
 func (n *Node) connectCautiously(broke error) (*conn, error) {
-	c, err := n.dial()
-	if err != nil {
-		return nil, err
-	}
-	defer c.close()
-	c.pipe.Ping(context.Background())
-	if err := c.run(); connectionBroke(err) && n.answersBarePing() {
+	switch {
+	case n.hangsUpOn(func(c *conn) error { c.pipe.Ping(context.Background()); return c.run() }):
 		return nil, Refusal(errors.New("the server hangs up on HELLO, as twemproxy does, and go-redis cannot do without: connect to Redis itself"))
-	} else if err != nil {
-		return nil, err
+	case n.hangsUpOn(func(c *conn) error { _, err := n.readInfo(c); return err }):
+		n.fixedInfo.Store(&Info{forbidden: errors.New("the server hangs up on it")})
+		return n.connect()
 	}
-	if _, err := n.readInfo(c); !connectionBroke(err) || !n.answersBarePing() {
-		return nil, broke
+	return nil, broke
+}
+
+// hangsUpOn reports whether ask breaks one new connection after another, while the server is
+// well in between. A failover or a bad link breaks a few too.
+func (n *Node) hangsUpOn(ask func(*conn) error) bool {
+	const tries = 6
+	for range tries {
+		c, err := n.dial()
+		if err != nil {
+			return false
+		}
+		err = ask(c)
+		if c.close(); !connectionBroke(err) || !n.answersBarePing() {
+			return false
+		}
 	}
-	n.fixedInfo.Store(&Info{forbidden: errors.New("the server hangs up on it")})
-	return n.connect()
+	return true
 }
 
 // answersBarePing reports whether the server answers anything, even NOAUTH, without go-redis's handshake.
