@@ -28,6 +28,7 @@ func query[T any](ctx context.Context, s *Store, ask func(context.Context, *memb
 				o.answer, err = ask(ctx, m)
 				return err
 			})
+			o.err = m.redis.Classify(o.err)
 			outcomes <- o
 		}()
 	}
@@ -43,7 +44,7 @@ func query[T any](ctx context.Context, s *Store, ask func(context.Context, *memb
 			return answers, nil
 		case o := <-outcomes:
 			if o.err != nil {
-				failures = append(failures, transport.Classify(o.err))
+				failures = append(failures, o.err)
 			} else {
 				answers = append(answers, o.answer)
 			}

@@ -3,7 +3,9 @@ package lockactor_test
 import (
 	"context"
 	"errors"
+	"net"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -180,4 +182,30 @@ func TestFailuresOfAFewFirstConnectionsAreNoRefusal(t *testing.T) {
 		must(t, a.lock(key).Unlock())
 		wantEqual(t, "every "+command+" was dropped", last.Sprung(), true)
 	}
+}
+
+// A failover client's dialer returns that error when another dial has closed its sentinel's client.
+func TestFailuresOfADialerDoNotPassForAClosedClient(t *testing.T) {
+	t.Parallel()
+	server := redistest.NewServer(t)
+	var failing atomic.Bool
+	a := joinWith(t, server, server.NewClient(func(o *redis.UniversalOptions) {
+		dial := o.Dialer
+		if dial == nil {
+			dial = redis.NewDialer(o.Simple())
+		}
+		o.MaxRetries, o.DialerRetries = -1, 1
+		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if failing.Load() {
+				return nil, redis.ErrClosed
+			}
+			return dial(ctx, network, addr)
+		}
+	}))
+	failing.Store(true)
+	wantError(t, a.try(t.Context(), key), lockactor.ErrUnavailable)
+	_, err := a.Inspect(t.Context(), key)
+	wantError(t, err, lockactor.ErrUnavailable)
+	failing.Store(false)
+	must(t, a.lock(key).Unlock())
 }

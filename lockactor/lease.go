@@ -7,9 +7,9 @@ import (
 )
 
 // LeaseLeft returns how long the hold lasts if no renewal succeeds from now on,
-// or 0 if it has ended. While Redis answers, that stays above half the TTL. So
-// work that is slow to stop can begin stopping early, since the hold's context
-// ends only just before another owner can enter.
+// or 0 if it has ended. While Redis answers and the process keeps up, that stays
+// above half the TTL. So work that is slow to stop can begin stopping early, since
+// the hold's context ends only just before another owner can enter.
 func (h *Hold) LeaseLeft() time.Duration {
 	h.mu.Lock()
 	defer h.mu.Unlock()

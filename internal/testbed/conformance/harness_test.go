@@ -6,7 +6,9 @@ import (
 	"flag"
 	"fmt"
 	"regexp"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -35,8 +37,8 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// These tests wait for leases and failovers far more than they compute.
-	if err := flag.Set("test.parallel", "32"); err != nil {
+	// These tests mostly wait for leases and failovers. More at once starve each other under -race.
+	if err := flag.Set("test.parallel", strconv.Itoa(6*runtime.GOMAXPROCS(0))); err != nil {
 		panic(err)
 	}
 	// A go-redis pool that cannot dial sleeps for a second between tries, even once it is closed.
