@@ -187,21 +187,22 @@ func TestFailuresOfAFewFirstConnectionsAreNoRefusal(t *testing.T) {
 // A failover client's dialer returns that error when another dial has closed its sentinel's client.
 func TestFailuresOfADialerDoNotPassForAClosedClient(t *testing.T) {
 	t.Parallel()
-	server := redistest.NewServer(t)
+	sentinel := redistest.NewSentinel(t)
+	primary := sentinel.Servers()[0]
 	var failing atomic.Bool
-	a := joinWith(t, server, server.NewClient(func(o *redis.UniversalOptions) {
+	a := joinWith(t, primary, sentinel.NewClients(func(o *redis.UniversalOptions) {
 		dial := o.Dialer
 		if dial == nil {
 			dial = redis.NewDialer(o.Simple())
 		}
 		o.MaxRetries, o.DialerRetries = -1, 1
 		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
-			if failing.Load() {
+			if failing.Load() && addr == primary.Addr() {
 				return nil, redis.ErrClosed
 			}
 			return dial(ctx, network, addr)
 		}
-	}))
+	})[0])
 	failing.Store(true)
 	wantError(t, a.try(t.Context(), key), lockactor.ErrUnavailable)
 	_, err := a.Inspect(t.Context(), key)

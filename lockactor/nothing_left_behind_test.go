@@ -141,6 +141,7 @@ func TestNothingLeftBehindBeyondOneTTLWhenRedisIsUnreachable(t *testing.T) {
 }
 
 func TestNothingLeftBehindByAMillionNames(t *testing.T) {
+	redistest.Slow(t)
 	server := redistest.NewServer(t)
 	names := 1_000_000
 	if raceDetector() || testing.Short() {

@@ -125,7 +125,7 @@ func (n *Node) explain(r *Request, err error) error {
 // Classify is the function of that name, for an error that may come from a dial. A
 // failover client's fails with [redis.ErrClosed] if another dial has just given up on the sentinel.
 func (d *Deployment) Classify(err error) error {
-	if d.only != nil && errors.Is(err, redis.ErrClosed) {
+	if d.only != nil && isFailoverClient(d.only.options) && errors.Is(err, redis.ErrClosed) {
 		var closed bool
 		if Contain(func() error { closed = isClosed(d.only.client); return nil }) == nil && !closed {
 			return errors.New("the connection to a sentinel was closed during a dial")

@@ -43,6 +43,7 @@ func TestSnippetsCompileAndTheirTestsPassInAnotherModule(t *testing.T) {
 	}
 	goCommand(t, dir, "mod", "edit", "-module", "user", "-require", module+"@v0.0.0", "-replace", module+"="+root)
 
+	test := []string{"test", "-v"} // of only the pages that have tests, since linking is slow
 	for _, page := range pages(t) {
 		code := ""
 		for _, match := range goSnippet.FindAllStringSubmatch(read(t, page), -1) {
@@ -51,9 +52,13 @@ func TestSnippetsCompileAndTheirTestsPassInAnotherModule(t *testing.T) {
 		if code != "" {
 			name := strings.ToLower(strings.TrimSuffix(filepath.Base(page), ".md"))
 			write(t, filepath.Join(dir, name, "page_test.go"), "package page\n"+importsOf(code)+code)
+			if strings.Contains(code, "func Test") {
+				test = append(test, "./"+name)
+			}
 		}
 	}
-	if output := goCommand(t, dir, "test", "-v", "./..."); !strings.Contains(output, "--- PASS") {
+	goCommand(t, dir, "vet", "./...")
+	if output := goCommand(t, dir, test...); !strings.Contains(output, "--- PASS") {
 		t.Fatalf("no snippet ran:\n%s", output)
 	}
 }

@@ -5,7 +5,6 @@ package main
 import (
 	"os"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -26,7 +25,7 @@ func TestMain(m *testing.M) {
 // campaignsAtOnce ignores -parallel, since campaigns mostly wait. But under the race detector
 // each takes half a core, and workers that lack CPU cannot keep so short a lease.
 func campaignsAtOnce() int {
-	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if redistest.RaceDetector() {
 		return runtime.GOMAXPROCS(0)
 	}
 	return len(redistest.Kinds)
@@ -43,6 +42,9 @@ func TestShortCampaign(t *testing.T) {
 		campaigns.Go(func() {
 			defer func() { <-running }()
 			t.Run(string(topology), func(t *testing.T) {
+				if topology != redistest.KindSingle {
+					redistest.Slow(t)
+				}
 				verdict, err := run(config{topology: topology, seed: seed, pace: 300 * time.Millisecond, lull: worker.TTL, linger: 2 * time.Second})
 				if err != nil {
 					t.Fatal(err)

@@ -37,6 +37,7 @@ func (s site) wantRenewed(hold *lockactor.Hold, since time.Time) {
 }
 
 func TestHealthyPrimaryGoesOnWithoutItsReplica(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for _, kind := range []redistest.Kind{redistest.KindReplica, redistest.KindSentinel, redistest.KindCluster} {
 		for name, strike := range map[string]func(primary, replica *redistest.Server){
@@ -75,6 +76,7 @@ func TestHealthyPrimaryGoesOnWithoutItsReplica(t *testing.T) {
 
 // A process that calls seldom has to ask the witness anew each time, which is no reason to refuse it.
 func TestSeldomCallerIsServedWhileAReplicaIsMissing(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for _, kind := range []redistest.Kind{redistest.KindReplica, redistest.KindSentinel, redistest.KindCluster} {
 		t.Run(string(kind), func(t *testing.T) {
@@ -94,6 +96,7 @@ func TestSeldomCallerIsServedWhileAReplicaIsMissing(t *testing.T) {
 }
 
 func TestReplicaThatKeepsRestartingCostsNoHold(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for _, kind := range []redistest.Kind{redistest.KindReplica, redistest.KindSentinel, redistest.KindCluster} {
 		t.Run(string(kind), func(t *testing.T) {
@@ -116,6 +119,7 @@ func TestReplicaThatKeepsRestartingCostsNoHold(t *testing.T) {
 }
 
 func TestReplicaThatComesBackIsMindedAgain(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s, primary, replica := replicated(t, redistest.KindSentinel)
 	a := s.process(lockactor.WithTTL(defaultTTL))
@@ -132,6 +136,7 @@ func TestReplicaThatComesBackIsMindedAgain(t *testing.T) {
 }
 
 func TestOneOfTwoReplicasDies(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	sentinel := redistest.NewSentinel(t, redistest.Sentinels(3), redistest.Replicas(2))
 	sentinel.DownAfter(5 * time.Second)

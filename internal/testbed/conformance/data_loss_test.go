@@ -237,6 +237,7 @@ func TestDataLossInASlotThatTheProcessNeverUsed(t *testing.T) {
 }
 
 func TestPromotionOfAReplicaThatWasGivenUpIsDataLoss(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	pair := redistest.NewPair(t)
 	s, old := site{t, pair}, pair.Primary("")

@@ -90,6 +90,7 @@ func (c *split) isNear(addr string) bool {
 }
 
 func TestPartitionedPrimaryGrantsAndRenewsNothing(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for name, prepare := range map[string]func(*testing.T) *split{
 		"Sentinel": func(t *testing.T) *split { return newSplit(t, redistest.KindSentinel) },
@@ -169,6 +170,7 @@ func (s site) awaitDropped(primary *redistest.Server) {
 
 // No process has left a record of the replica, but a Sentinel client can still tell.
 func TestFirstProcessEverGetsNothingFromAPartitionedPrimary(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	c := newSplit(t, redistest.KindSentinel).withSentinel()
 	l, first := c.ledger(), c.near(defaultTTL)
@@ -181,6 +183,7 @@ func TestFirstProcessEverGetsNothingFromAPartitionedPrimary(t *testing.T) {
 }
 
 func TestPrimaryWithoutItsReplicaStopsWhenTheSentinelsFallSilent(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	c := newSplit(t, redistest.KindSentinel).withSentinel()
 	a := c.near(defaultTTL)
@@ -202,6 +205,7 @@ func TestPrimaryWithoutItsReplicaStopsWhenTheSentinelsFallSilent(t *testing.T) {
 
 // Its clients have not heard of the failover, and it takes itself for the primary still.
 func TestPrimaryThatComesBackAfterAFailoverGrantsNothing(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for _, kind := range []string{"Sentinel", "FailoverClusterClient", "Cluster"} {
 		for name, fault := range map[string]struct{ begin, end func(*redistest.Server) }{
@@ -235,6 +239,7 @@ func TestPrimaryThatComesBackAfterAFailoverGrantsNothing(t *testing.T) {
 
 // The old primary lives on and keeps its connections, as behind a DNS name or a load balancer.
 func TestAddressThatMoves(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for name, prepare := range map[string]func(old, replica *redistest.Server, move func(*redistest.Server), a *process){
 		"OneReplica": func(_, _ *redistest.Server, _ func(*redistest.Server), _ *process) {},
@@ -345,6 +350,7 @@ func TestPlannedFailoverUnderLoad(t *testing.T) {
 }
 
 func TestClusterSwitchoverAndBackUnderLoad(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	cluster := redistest.NewCluster(t)
 	s := site{t, cluster}

@@ -11,6 +11,7 @@ import (
 
 // The sentinels go on publishing on the old primary, all in agreement, but about the new one.
 func TestNewProcessAtAnAddressThatLagsBehindTheSentinels(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s := newSite(t, redistest.KindSentinel, redistest.Sentinels(3))
 	sentinel, old := s.topology.(*redistest.Sentinel), s.shardPrimary()
@@ -75,6 +76,7 @@ func TestPauseCoversTheLeaseThatIsAskedFor(t *testing.T) {
 }
 
 func TestUserWhoMayNotHearTheSentinels(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	s := newSite(t, redistest.KindSentinel, redistest.ACL("~"+prefix+"* &"+prefix+"* +@all"))
 	primary := s.shardPrimary()

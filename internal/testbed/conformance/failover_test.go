@@ -19,6 +19,7 @@ import (
 const failoverTTL = 18 * time.Second
 
 func TestClusterFailover(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	cluster := redistest.NewCluster(t)
 	s := site{t, cluster}
@@ -27,6 +28,7 @@ func TestClusterFailover(t *testing.T) {
 }
 
 func TestSentinelFailover(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	sentinel := redistest.NewSentinel(t)
 	s := site{t, sentinel}

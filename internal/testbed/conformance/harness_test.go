@@ -37,8 +37,12 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait for leases and failovers. More at once starve each other under -race.
-	if err := flag.Set("test.parallel", strconv.Itoa(6*runtime.GOMAXPROCS(0))); err != nil {
+	// These tests mostly wait for leases and failovers, but too many at once starve each other.
+	perCore := 12
+	if redistest.RaceDetector() {
+		perCore = 6
+	}
+	if err := flag.Set("test.parallel", strconv.Itoa(perCore*runtime.GOMAXPROCS(0))); err != nil {
 		panic(err)
 	}
 	// A go-redis pool that cannot dial sleeps for a second between tries, even once it is closed.

@@ -45,6 +45,7 @@ func block(clients []redis.UniversalClient, seconds float64) *sync.WaitGroup {
 }
 
 func TestSilentlyDroppedConnectionsCostOneTimeout(t *testing.T) {
+	redistest.Slow(t)
 	onEveryClient(t, func(s site) {
 		const readTimeout, ttl = 3 * time.Second, 10 * time.Second
 		var servers []string // but no sentinel, whose connections are go-redis's own
@@ -245,6 +246,7 @@ func TestHookThatBlocksHoldsUpNoOtherLock(t *testing.T) {
 }
 
 func TestClusterNodeMetThroughMovedAndThenRemoved(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	cluster := redistest.NewCluster(t)
 	s := site{t, cluster}
@@ -293,6 +295,7 @@ func TestClusterNodeMetThroughMovedAndThenRemoved(t *testing.T) {
 }
 
 func TestIdleLockersKeepNoConnections(t *testing.T) {
+	redistest.Slow(t)
 	onEveryClient(t, func(s site) {
 		const lockers = 30
 		link := redistest.NewLink(s)

@@ -22,6 +22,7 @@ func (s site) awaitHealed(hold *lockactor.Hold) {
 }
 
 func TestQuorumHoldSurvivesARollingOutage(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	for name, config := range map[string]string{"WithAOF": "appendonly yes", "WithoutData": "appendonly no"} {
 		t.Run(name, func(t *testing.T) {

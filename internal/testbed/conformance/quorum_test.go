@@ -81,6 +81,7 @@ func has(server *redistest.Server, key string) bool {
 }
 
 func TestQuorumHoldEndsWithItsMajority(t *testing.T) {
+	redistest.Slow(t)
 	s, servers := newQuorum(t, 5)
 	p := s.process(lockactor.WithTTL(shortTTL))
 	overwritten, cutOff := p.lock("overwritten"), p.lock("cut off")

@@ -54,6 +54,7 @@ func TestUnacknowledgedRenewalDoesNotExtend(t *testing.T) {
 }
 
 func TestWithReplicasIsStrict(t *testing.T) {
+	redistest.Slow(t)
 	t.Parallel()
 	pair := redistest.NewPair(t)
 	s := site{t, pair}

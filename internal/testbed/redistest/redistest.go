@@ -16,12 +16,14 @@
 //	ACTORLOCK_TEST_REQUIRE_REDIS  1 fails where a missing server would mean miniredis or a skip
 //	ACTORLOCK_TEST_PROTOCOL       2 or 3, the clients' RESP version
 //	ACTORLOCK_TEST_SECURE         1 puts real servers behind TLS and an ACL user
-//	ACTORLOCK_TEST_SLOW           1 also runs the tests that wait for over 25 s
+//	ACTORLOCK_TEST_SLOW           1 also runs the tests that take over 10 s
 package redistest
 
 import (
 	"fmt"
 	"os"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
@@ -74,6 +76,12 @@ func Slow(t T) {
 	if os.Getenv(envSlow) != "1" {
 		t.Skipf("slow: set %s=1", envSlow)
 	}
+}
+
+// RaceDetector reports whether the program has it, and so needs several times the CPU.
+func RaceDetector() bool {
+	build, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
 // Eventually waits until cond holds, and fails t if that takes longer than [Patience].

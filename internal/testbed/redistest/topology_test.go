@@ -45,6 +45,7 @@ func TestPromotionLosesWhatCutReplicationHeldBack(t *testing.T) {
 }
 
 func TestClientsFollowRepeatedFailovers(t *testing.T) {
+	redistest.Slow(t)
 	for _, kind := range []redistest.Kind{redistest.KindSentinel, redistest.KindCluster} {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()

@@ -55,7 +55,9 @@ func TestBothVersionsShareOneRedis(t *testing.T) {
 	for _, kind := range []redistest.Kind{redistest.KindSingle, redistest.KindCluster, redistest.KindQuorum} {
 		for direction, versions := range map[string][2]version{"OldFirst": {old, today}, "NewFirst": {today, old}} {
 			t.Run(string(kind)+"/"+direction, func(t *testing.T) {
-				t.Parallel()
+				if t.Parallel(); kind != redistest.KindSingle {
+					redistest.Slow(t)
+				}
 				topology := redistest.NewTopology(t, kind)
 				for _, c := range cases {
 					t.Run(c.name, func(t *testing.T) { c.run(fleet{t, topology, versions[0], versions[1]}) })
