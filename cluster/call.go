@@ -72,6 +72,10 @@ type Call struct {
 	// it is dropped from a lane's queue, and whatever it acquires is released.
 	// A renewal gets a new one in each lane; see [MaxRenewalWait].
 	Deadline clock.Time
+	// MayWaitUntil, unless zero, lets a renewal wait that long behind others; see [Store.Crowded].
+	MayWaitUntil clock.Time
+	// LateAt, unless zero, is when a renewal is late. While many are, acquisitions fail.
+	LateAt clock.Time
 
 	request  transport.Request
 	slot     uint16

@@ -10,8 +10,6 @@ import (
 	"github.com/actorlock/actorlock/internal/clock"
 )
 
-var errOverloaded = errors.New("the process is behind in renewing the locks that it has, so it takes no more for now")
-
 // An exchange runs a pipeline's calls on one server, and answers each.
 type exchange struct {
 	*transport.Exchange
@@ -74,7 +72,7 @@ func (x *exchange) admit(requests []*transport.Request) []*Call {
 		call := callOf(r)
 		acquires := call.asks() && !call.revoked
 		if acquires && !x.acquires {
-			x.acquires, x.overloaded, unfit = true, x.node.Overloaded(), x.checkServer()
+			x.acquires, x.overloaded, unfit = true, x.member.overload.lasts(), x.checkServer()
 		}
 		switch {
 		case acquires && unfit != nil:
@@ -117,6 +115,9 @@ func (x *exchange) run(calls []*Call) ([]*batch, Reply) {
 
 	sent := clock.Now()
 	err := x.Exec(shortest / 4)
+	if err == nil { // an outage is no overload
+		x.noteLate(calls, sent)
+	}
 	succeeded := false
 	for _, b := range batches {
 		b.read(err)

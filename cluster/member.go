@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -18,6 +19,7 @@ type member struct {
 	suitable  atomic.Bool // it has passed checkSuitable
 	slotted   atomic.Bool // it has said that a script takes only one slot
 	duplicate atomic.Bool // another member is the same server, and that has been logged
+	overload  overload
 
 	mu        sync.Mutex
 	histories map[uint16]*history // by home slot
@@ -40,7 +42,8 @@ func newMember(open context.Context, s *Store, client redis.UniversalClient) (m 
 
 func (m *member) send(call *Call) {
 	r := &call.request
-	r.Sender, r.Deadline, r.Urgent = (*sentCall)(call), call.Deadline, call.Renew != "" && call.restore == restoreNothing
+	r.Sender, r.Deadline, r.Patient = (*sentCall)(call), cmp.Or(call.MayWaitUntil, call.Deadline), call.MayWaitUntil != 0
+	r.Urgent = call.Renew != "" && call.restore == restoreNothing && !r.Patient
 	m.redis.Send(r)
 }
 

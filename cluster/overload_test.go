@@ -1,48 +1,26 @@
 package cluster
 
 import (
-	"context"
 	"errors"
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
+	"github.com/actorlock/actorlock/internal/clock"
 	"github.com/actorlock/actorlock/internal/testbed/redistest"
 )
-
-// stalledRenewals is a hook that holds up the pipelines of renewals until it is closed.
-type stalledRenewals chan struct{}
-
-const stalledName = "stalled"
-
-func (stalledRenewals) DialHook(next redis.DialHook) redis.DialHook          { return next }
-func (stalledRenewals) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
-
-func (s stalledRenewals) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		if len(cmds) > 0 && len(cmds[0].Args()) > 3 && cmds[0].Args()[3] == "redis_lock:"+stalledName {
-			<-s
-		}
-		return next(ctx, cmds)
-	}
-}
-
-func newStallingFixture(t *testing.T) *fixture {
-	f, stall := newFixture(t), make(stalledRenewals)
-	f.store.members[0].redis.Client().AddHook(stall)
-	t.Cleanup(func() { close(stall) })
-	return f
-}
 
 // refusedUnderOverload sends call while the process is behind in its renewals.
 func (f *fixture) refusedUnderOverload(call Call) {
 	f.Helper()
-	redistest.Eventually(f, "the lane is crowded", func() bool {
-		for range 256 {
-			f.store.Send(&Call{Name: stalledName, Renew: "token", TTL: time.Hour}, unawaited{})
+	late := make(replies, 2*manyLate)
+	redistest.Eventually(f, "the process is overloaded", func() bool {
+		for range cap(late) {
+			f.store.Send(&Call{Name: "other", Renew: "token", TTL: time.Hour, LateAt: clock.Now()}, late)
 		}
-		return f.store.Crowded(stalledName, true)
+		for range cap(late) {
+			redistest.Receive(f, "a renewal's reply", late)
+		}
+		return f.store.members[0].overload.lasts()
 	})
 
 	call.Name = "order:42"
@@ -53,14 +31,14 @@ func (f *fixture) refusedUnderOverload(call Call) {
 
 func TestOverloadRefusesAnAcquisitionButNotTheReleaseWithIt(t *testing.T) {
 	t.Parallel()
-	f := newStallingFixture(t)
+	f := newFixture(t)
 	f.refusedUnderOverload(Call{Release: f.ask(writing, 1), Acquire: f.store.NewToken(), Mode: Yield})
 	f.want("the lock", f.redis.Get(t.Context(), v1Lock).Val(), "")
 }
 
 func TestOverloadRefusesMorePermitsButTakesBackTheIdleOnes(t *testing.T) {
 	t.Parallel()
-	f := newStallingFixture(t)
+	f := newFixture(t)
 	f.refusedUnderOverload(Call{Adjust: f.ask(permits(5, 5), 5), Share: Share{Limit: 5, Keep: 1, Least: 2, Most: 5, Serial: 1}, Mode: Yield})
 	f.another().ask(permits(1, 5), 4)
 }

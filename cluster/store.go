@@ -106,18 +106,6 @@ func (s *Store) Send(call *Call, receiver Receiver) {
 	}
 }
 
-// Crowded reports whether so many renewals wait for name's server that another
-// had better be put off. If that one is late, the server gets no acquisitions for a moment.
-func (s *Store) Crowded(name string, late bool) bool {
-	crowded := 0
-	for _, m := range s.members {
-		if m.redis.Crowded(s.keys.lock(name), late) {
-			crowded++
-		}
-	}
-	return crowded >= s.majority()
-}
-
 // Close ends the Store's connections and idle goroutines, but not the clients it
 // was given. Calls still work afterwards, so that a late release is not lost.
 func (s *Store) Close() { s.close() }

@@ -219,11 +219,12 @@ func (a *keyActor) Send(call *cluster.Call) {
 	a.locker.store.Send(call, a)
 }
 
-func (a *keyActor) Renew(token cluster.Token, ttl time.Duration, latest clock.Time) {
+func (a *keyActor) Renew(token cluster.Token, ttl time.Duration, lateAt, latest clock.Time) {
 	if a.renewer == nil {
 		a.children++
 		a.renewer = renewer.Spawn(a.ctx, renewer.Job{
-			Store: a.locker.store, Name: a.key, Token: token, TTL: ttl, Latest: latest, Alarms: &a.shard.retries, Parent: a,
+			Store: a.locker.store, Name: a.key, Token: token, TTL: ttl,
+			LateAt: lateAt, Latest: latest, Alarms: &a.shard.retries, Parent: a,
 		})
 	} else {
 		a.ctx.Send(a.renewer, renewer.Again{Latest: latest})

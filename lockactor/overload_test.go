@@ -47,6 +47,9 @@ func TestRenewalsThatFallBehindRefuseNewHoldsAndLoseNone(t *testing.T) {
 	}
 	began, hold := time.Now(), a.lock(keys...)
 	stall.began.Store(true)
+	wantKept(t, hold, ttl/2)
+	must(t, a.try(t.Context(), key)) // to be stuck is not to have too much to do
+	close(stall.over)
 
 	var refusal error
 	redistest.Eventually(t, "a new hold is refused", func() bool {
@@ -55,7 +58,6 @@ func TestRenewalsThatFallBehindRefuseNewHoldsAndLoseNone(t *testing.T) {
 	})
 	wantError(t, refusal, lockactor.ErrUnavailable)
 	wantMention(t, refusal, "behind in renewing")
-	close(stall.over)
 	wantKept(t, hold, ttl-time.Since(began))
 	must(t, errors.Join(a.try(t.Context(), key), hold.Unlock()))
 }

@@ -37,6 +37,10 @@ func (l Lease) RenewAt() clock.Time {
 	return due - due%clock.Time(l.TTL/300)
 }
 
+// LateAt returns when a renewal shows that the process has too many to make. It comes
+// early, since the locks of the last third of a TTL have yet to add theirs.
+func (l Lease) LateAt() clock.Time { return l.RenewAt().Add(max(l.TTL/10, 100*time.Millisecond)) }
+
 // RenewBy returns how long a renewal may be put off under overload. It then
 // still has time for the longest wait in a crowded lane, and for the answer.
 func (l Lease) RenewBy() clock.Time {

@@ -5,7 +5,6 @@
 package renewer
 
 import (
-	"math/rand/v2"
 	"time"
 
 	"github.com/asynkron/protoactor-go/actor"
@@ -28,14 +27,13 @@ const (
 	maxRetryDelay = cluster.MaxRenewalWait
 )
 
-// While the server is crowded with renewals, one is put off for up to this long,
-// and for four times as long at each further try.
-const firstPostponement = 250 * time.Millisecond
+// maxPatience bounds a renewal's wait behind others, during which a failed one is not repeated.
+const maxPatience = 30 * time.Second
 
 // A Store is what a renewer needs of a [cluster.Store].
 type Store interface {
 	Send(call *cluster.Call, receiver cluster.Receiver)
-	Crowded(name string, late bool) bool
+	Crowded(name string) bool
 }
 
 // A Job is one lease to renew.
@@ -44,8 +42,9 @@ type Job struct {
 	Name  string
 	Token cluster.Token
 	TTL   time.Duration
-	// Latest is how long the renewal may be put off if too many others wait.
+	// Latest is how long the renewal may wait if too many others wait.
 	Latest clock.Time
+	LateAt clock.Time // see [Lease.LateAt]
 	Alarms *alarm.Board
 	// Parent gets the replies. It keeps the deadline, and stops the renewer
 	// when a reply confirms the lease.
@@ -56,28 +55,20 @@ type renewer struct {
 	Job
 	mailbox mailbox.Inline
 	retry   alarm.Alarm
-
-	lateAt       clock.Time // halfway to Latest, but never at the first try
-	postponement time.Duration
 }
-
-type due struct{}
 
 // Spawn starts a child of ctx's actor that renews at once, and again and again
 // until the parent stops it. A renewal still in flight after that is harmless: it
 // extends only a key that holds the token, and never creates one.
 func Spawn(ctx actor.SpawnerContext, job Job) *actor.PID {
-	now := clock.Now()
-	r := &renewer{Job: job, lateAt: now.Add(max(job.Latest.Sub(now)/2, firstPostponement)), postponement: firstPostponement}
+	r := &renewer{Job: job}
 	return r.mailbox.Spawn(ctx, r)
 }
 
 func (r *renewer) Receive(ctx actor.Context) {
 	switch message := ctx.Message().(type) {
-	case *actor.Started, due:
-		if !r.postpone() {
-			r.send()
-		}
+	case *actor.Started:
+		r.send()
 	case Again:
 		r.Latest = min(r.Latest, message.Latest)
 		r.send()
@@ -86,25 +77,18 @@ func (r *renewer) Receive(ctx actor.Context) {
 	}
 }
 
-// postpone reports whether it has put the renewal off. An overloaded process
-// then renews less often, and keeps every lease with less than half the work.
-func (r *renewer) postpone() bool {
-	now := clock.Now()
-	if !r.Store.Crowded(r.Name, now >= r.lateAt) || now >= r.Latest {
-		return false
-	}
-	r.postponement = min(r.postponement, r.Latest.Sub(now))
-	r.Alarms.Set(&r.retry, now.Add(r.postponement-rand.N(r.postponement)/2), r)
-	r.postponement *= 4
-	return true
-}
-
 func (r *renewer) send() {
-	r.Alarms.Set(&r.retry, clock.Now().Add(min(r.TTL/retriesPerTTL, maxRetryDelay)), r)
-	call := cluster.NewCall()
-	call.Name, call.Renew, call.TTL = r.Name, r.Token, r.TTL
+	call, now := cluster.NewCall(), clock.Now()
+	call.Name, call.Renew, call.TTL, call.LateAt = r.Name, r.Token, r.TTL, r.LateAt
+	retryAt := now.Add(min(r.TTL/retriesPerTTL, maxRetryDelay))
+	// An overloaded process then renews as often as it can, and wastes nothing on repeats.
+	if retryAt < r.Latest && r.Store.Crowded(r.Name) {
+		retryAt = min(r.Latest, now.Add(maxPatience))
+		call.MayWaitUntil = retryAt
+	}
+	r.Alarms.Set(&r.retry, retryAt, r)
 	r.Store.Send(call, r.Parent)
 }
 
 // Ring implements [alarm.Ringer].
-func (r *renewer) Ring() { r.mailbox.PostUserMessage(due{}) }
+func (r *renewer) Ring() { r.mailbox.PostUserMessage(Again{Latest: clock.Never}) }

@@ -2,6 +2,7 @@ package renewer_test
 
 import (
 	"log/slog"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -18,22 +19,18 @@ import (
 // A crowdedStore never answers, and always has too many renewals waiting.
 type crowdedStore struct {
 	mu   sync.Mutex
-	sent []clock.Time
-	late bool
+	sent []sentRenewal
 }
 
-func (s *crowdedStore) Send(*cluster.Call, cluster.Receiver) {
+type sentRenewal struct{ at, mayWaitUntil clock.Time }
+
+func (s *crowdedStore) Send(call *cluster.Call, _ cluster.Receiver) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sent = append(s.sent, clock.Now())
+	s.sent = append(s.sent, sentRenewal{clock.Now(), call.MayWaitUntil})
 }
 
-func (s *crowdedStore) Crowded(_ string, late bool) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.late = s.late || late
-	return true
-}
+func (s *crowdedStore) Crowded(string) bool { return true }
 
 // renewInCrowd runs a renewer, on an exact clock, from when the lease is due for renewal until meanwhile returns.
 func renewInCrowd(t *testing.T, ttl time.Duration, meanwhile func(tell func(renewer.Again))) (*crowdedStore, renewer.Lease) {
@@ -53,15 +50,12 @@ func TestARenewalThatIsPutOffStillHasTimeToWaitInTheLane(t *testing.T) {
 	t.Parallel()
 	for _, ttl := range []time.Duration{time.Second, 2 * time.Second, 4 * time.Second, 30 * time.Second} {
 		store, lease := renewInCrowd(t, ttl, func(func(renewer.Again)) { time.Sleep(ttl * 2 / 3) })
-		first := store.sent[0]
-		if left := lease.Deadline().Sub(first); first > lease.RenewAt() && left <= cluster.MaxRenewalWait {
+		urgent := store.sent[slices.IndexFunc(store.sent, func(r sentRenewal) bool { return r.mayWaitUntil == 0 })].at
+		if left := lease.Deadline().Sub(urgent); urgent > lease.RenewAt() && left <= cluster.MaxRenewalWait {
 			t.Errorf("TTL %v: put off until %v was left", ttl, left)
 		}
-		if ttl >= 4*time.Second && first < lease.Sent.Add(ttl/2) {
-			t.Errorf("TTL %v: sent into the crowd after only %v", ttl, first.Sub(lease.Sent))
-		}
-		if !store.late {
-			t.Errorf("TTL %v: the store never heard that the renewal was late", ttl)
+		if ttl >= 4*time.Second && (urgent < lease.Sent.Add(ttl/2) || store.sent[1].at != store.sent[0].mayWaitUntil) {
+			t.Errorf("TTL %v: repeated in the crowd, as %v", ttl, store.sent)
 		}
 	}
 }
@@ -72,7 +66,7 @@ func TestARenewalThatHasBecomeUrgentIsRepeatedInACrowd(t *testing.T) {
 		tell(renewer.Again{Latest: clock.Now()})
 		time.Sleep(cluster.MaxRenewalWait * 5 / 2)
 	})
-	if len(store.sent) != 3 {
-		t.Errorf("sent %d times, want at once and then each time that the lane may have dropped it", len(store.sent))
+	if urgent := store.sent[1:]; len(urgent) != 3 || urgent[2].mayWaitUntil != 0 {
+		t.Errorf("sent %v, want at once and then each time that the lane may have dropped it", urgent)
 	}
 }

@@ -12,6 +12,7 @@ import (
 const (
 	maxRequestsPerPipeline = 2048
 	maxPipelines           = 5
+	maxPatientPipelines    = 3
 	// A lane starts another pipeline when the last is this late, and waits four
 	// times as long before each further one.
 	firstDelay = 5 * time.Millisecond
@@ -38,7 +39,6 @@ type lane struct {
 
 	mu        sync.Mutex
 	queue     []*Request
-	queuedAt  clock.Time // when the queue became non-empty
 	pipelines []*pipeline
 	keepSpare bool
 	spare     chan *pipeline // set while an idle goroutine waits for work
@@ -52,22 +52,20 @@ type pipeline struct {
 }
 
 func (l *lane) add(r *Request) {
-	if r.Urgent { // counted from here, or a slow redirect would use it up every time
-		r.Deadline = clock.Now().Add(MaxUrgentWait)
+	now := clock.Now()
+	if r.queuedAt = now; r.Urgent { // counted from here, or a slow redirect would use it up every time
+		r.Deadline = now.Add(MaxUrgentWait)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.pipelines) >= l.limit { // they may all be stuck, so that nothing is taken
-		l.dropOverdue(clock.Now())
+		l.dropOverdue(now)
 	}
 	l.queue = append(l.queue, r)
-	if len(l.queue) == 1 {
-		l.queuedAt = clock.Now()
-	}
 	if len(l.pipelines) == 1 && l.limit > 1 && len(l.queue) == min(l.pipelines[0].size, secondPipelineAt) {
-		l.start(clock.Now())
+		l.start(now)
 	} else if len(l.queue) == 1 {
-		l.schedule(l.queuedAt)
+		l.schedule(now)
 	}
 }
 
@@ -205,7 +203,7 @@ func (l *lane) lag() (time.Duration, int) {
 	now := clock.Now()
 	since := now
 	if len(l.queue) > 0 {
-		since = l.queuedAt
+		since = l.queue[0].queuedAt
 	}
 	for _, p := range l.pipelines {
 		since = min(since, p.startedAt)

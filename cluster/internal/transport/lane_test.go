@@ -149,25 +149,6 @@ func TestLaneSendsAtOnceWhileASlowLinkHasRoom(t *testing.T) {
 	}
 }
 
-func TestLaneIsCrowdedOnlyByManyThatHaveWaited(t *testing.T) {
-	inBubble(t, func(t *testing.T) {
-		r := newSlowLane(t, 1)
-		r.queueUp(1)
-		for range maxRequestsPerPipeline + 1 {
-			r.add(&Request{Urgent: true})
-		}
-		time.Sleep(crowdedAfter)
-		early := r.crowded()
-		time.Sleep(time.Nanosecond)
-		late := r.crowded()
-		r.finish <- struct{}{}
-		synctest.Wait()
-		if early || !late || r.crowded() {
-			t.Fatalf("crowded at first: %v, later: %v, with one left: %v", early, late, r.crowded())
-		}
-	})
-}
-
 func TestLaneOfOnePipelineKeepsOrderAndBoundsPipelines(t *testing.T) {
 	inBubble(t, func(t *testing.T) {
 		r := newSlowLane(t, 1)

@@ -21,18 +21,17 @@ type Node struct {
 	open  context.Context
 	close context.CancelFunc
 
-	ordinary, urgent lane
-	pool             pool
-	servers          servers
-	home             home
+	ordinary, urgent, patient lane
+	pool                      pool
+	servers                   servers
+	home                      home
 
 	resources, subscription, hellos task
 
-	triedHellos  atomic.Bool
-	listening    atomic.Bool
-	failing      atomic.Bool
-	overloadEnds atomic.Int64         // a clock.Time
-	fixedInfo    atomic.Pointer[Info] // set if the server has nothing to tell in INFO
+	triedHellos atomic.Bool
+	listening   atomic.Bool
+	failing     atomic.Bool
+	fixedInfo   atomic.Pointer[Info] // set if the server has nothing to tell in INFO
 
 	// The fastest tells of the link alone, even while the CPU is short.
 	recent, fastest leastTime
@@ -50,6 +49,7 @@ func newNode(d *Deployment, client plainClient) *Node {
 	}
 	n.ordinary = lane{send: n.sendPipeline, limit: maxPipelines, stuckAfter: stuckAfter}
 	n.urgent = lane{send: n.sendPipeline, limit: maxPipelines, stuckAfter: stuckAfter}
+	n.patient = lane{send: n.sendPipeline, limit: maxPatientPipelines, stuckAfter: stuckAfter}
 	if d.cfg.Ordered {
 		n.ordinary.limit = 1
 	} else {
@@ -97,13 +97,15 @@ func (n *Node) send(r *Request) {
 	d, lane := n.deployment, &n.ordinary
 	if r.Urgent {
 		lane = &n.urgent
+	} else if r.Patient {
+		lane = &n.patient
 	}
 	if d.cfg.Ordered || d.shards != nil {
 		lag, backlog := lane.lag()
 		if lag > suspiciousLag {
 			d.refresh()
 		}
-		if d.cfg.Ordered && lag > maxLag && backlog > maxBacklog {
+		if d.cfg.Ordered && !r.Patient && lag > maxLag && backlog > maxBacklog {
 			go r.Fail(ErrBacklog, true)
 			return
 		}

@@ -1,44 +1,37 @@
 package transport
 
+// When urgent requests come faster than they can be sent, most would be dropped and
+// repeated, which only adds to the work. So those that can wait go to a lane of
+// their own, where each stays until its turn comes.
+
 import (
-	"errors"
 	"time"
 
 	"github.com/actorlock/actorlock/internal/clock"
 )
 
-const (
-	// A lane is crowded when more than a full pipeline waits, and the first request has for this long.
-	crowdedAfter = MaxUrgentWait / 4
-	overloadLife = time.Second
-)
+// The urgent lane is crowded when more than a full pipeline waits, and the first request has for this long.
+const crowdedAfter = MaxUrgentWait / 4
 
-// Crowded reports whether the urgent lane of key's node is crowded. With late,
-// that makes the node [Node.Overloaded] for a second.
-func (d *Deployment) Crowded(key string, late bool) bool {
+// Crowded reports whether a request for key had better be [Request.Patient].
+func (d *Deployment) Crowded(key string) bool {
 	n := d.knownPrimaryOf(key)
-	if n == nil || !n.urgent.crowded() {
+	if n == nil {
 		return false
 	}
-	d.refresh() // the node may have been replaced, which requests that are put off cannot find out
-	if late {
-		now := clock.Now()
-		if before := n.overloadEnds.Swap(int64(now.Add(overloadLife))); clock.Time(before) <= now {
-			n.Warn("grants pause", errors.New("renewals are falling behind"))
-		}
+	if queued, _ := n.patient.backlog(); queued > 0 {
+		return true
 	}
-	return true
+	queued, waited := n.urgent.backlog()
+	return queued > maxRequestsPerPipeline && waited > crowdedAfter
 }
 
-// Overloaded reports whether the node should get no more work than it has.
-func (n *Node) Overloaded() bool {
-	ends := clock.Time(n.overloadEnds.Load())
-	return ends != 0 && clock.Now() < ends
-}
-
-// crowded is for a lane of urgent requests, whose deadlines tell when they came.
-func (l *lane) crowded() bool {
+// backlog returns how many requests are queued, and how long the first has waited.
+func (l *lane) backlog() (queued int, waited time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return len(l.queue) > maxRequestsPerPipeline && clock.Now() > l.queue[0].Deadline.Add(crowdedAfter-MaxUrgentWait)
+	if len(l.queue) == 0 {
+		return 0, 0
+	}
+	return len(l.queue), clock.Now().Sub(l.queue[0].queuedAt)
 }

@@ -1,42 +1,37 @@
 package transport
 
 import (
-	"context"
 	"testing"
-
-	"github.com/redis/go-redis/v9"
+	"time"
 
 	"github.com/actorlock/actorlock/internal/clock"
 )
 
-// oneShard is a cluster client that counts how often it is told to look up the slots.
-type oneShard struct {
-	shardedClient
-	primary *redis.Client
-	reloads int
-}
-
-func (s *oneShard) MasterForKey(context.Context, string) (*redis.Client, error) {
-	return s.primary, nil
-}
-
-func (s *oneShard) ReloadState(context.Context) { s.reloads++ }
-
-func TestACrowdedShardIsLookedUpAgainThoughNothingIsSentToIt(t *testing.T) {
-	t.Parallel()
-	shard := &oneShard{primary: redis.NewClient(&redis.Options{Addr: "never-dialled.invalid:1"})}
-	t.Cleanup(func() { _ = shard.primary.Close() })
-	d := &Deployment{open: t.Context(), shards: shard}
-	d.mapped.Store(true)
-	if d.Crowded("key", false) || shard.reloads > 0 {
-		t.Fatal("an idle shard is taken for a crowded one")
-	}
-
-	stuck := &d.knownPrimaryOf("key").urgent
-	for range maxRequestsPerPipeline + 1 {
-		stuck.queue = append(stuck.queue, &Request{Deadline: clock.Now()})
-	}
-	if crowded := d.Crowded("key", false); !crowded || shard.reloads == 0 {
-		t.Fatalf("crowded: %v, after %d look-ups; want a crowded shard to be looked up", crowded, shard.reloads)
+func TestANodeIsCrowdedByManyThatHaveWaitedUntilTheLastHasGone(t *testing.T) {
+	const many = maxRequestsPerPipeline + 1
+	for name, c := range map[string]struct {
+		patient bool
+		queued  int
+		waited  time.Duration
+		crowded bool
+	}{
+		"a burst":            {false, many, crowdedAfter, false},
+		"few that are stuck": {false, many - 1, time.Minute, false},
+		"many that wait":     {false, many, 2 * crowdedAfter, true},
+		"one patient one":    {true, 1, 0, true},
+	} {
+		inBubble(t, func(t *testing.T) {
+			d := &Deployment{only: new(Node)}
+			l := &d.only.urgent
+			if c.patient {
+				l = &d.only.patient
+			}
+			for range c.queued {
+				l.queue = append(l.queue, &Request{queuedAt: clock.Now().Add(-c.waited)})
+			}
+			if crowded := d.Crowded("key"); crowded != c.crowded {
+				t.Errorf("%s: crowded is %v", name, crowded)
+			}
+		})
 	}
 }

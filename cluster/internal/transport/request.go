@@ -24,6 +24,10 @@ type Request struct {
 	Deadline clock.Time
 	// Urgent requests have a lane of their own, so that no burst of others delays them.
 	Urgent bool
+	// Patient requests have another, in which they wait until their Deadline; see overload.go.
+	Patient bool
+
+	queuedAt clock.Time
 
 	// What it has learned on the way.
 	resends     uint8

@@ -33,8 +33,8 @@ type Effects interface {
 	NewToken() cluster.Token
 	Send(call *cluster.Call)
 	// Renew sends a renewal of token at once, and then repeats it until StopRenewing.
-	// Under overload it may wait until latest.
-	Renew(token cluster.Token, ttl time.Duration, latest clock.Time)
+	// Under overload it is late from lateAt, and may wait until latest.
+	Renew(token cluster.Token, ttl time.Duration, lateAt, latest clock.Time)
 	StopRenewing()
 	// ReportLoss follows each loss, also one that only the release reveals.
 	ReportLoss(cause error, owners int)

@@ -106,7 +106,7 @@ func (k *Key) renew(now clock.Time) {
 	if k.link.broken {
 		latest = now
 	}
-	k.effects.Renew(k.lease.token, ttl, latest)
+	k.effects.Renew(k.lease.token, ttl, k.lease.LateAt(), latest)
 }
 
 func (k *Key) longestTTL() (ttl time.Duration) {

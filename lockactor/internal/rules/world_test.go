@@ -155,7 +155,7 @@ func (w *world) Send(call *cluster.Call) {
 	}
 }
 
-func (w *world) Renew(token cluster.Token, ttl time.Duration, _ clock.Time) {
+func (w *world) Renew(token cluster.Token, ttl time.Duration, _, _ clock.Time) {
 	w.renewing, w.renewalTTL = token, ttl
 	w.say("renew %s", token)
 }
