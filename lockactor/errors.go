@@ -13,7 +13,8 @@ import (
 // the key and wrap their cause. A wrong password or a missing right is none of
 // these: it comes back at once, wrapping the server's error.
 var (
-	// ErrBusy says that TryLock found the lock held, or kept for a waiter.
+	// ErrBusy says that TryLock found the lock held, kept for a waiter, or paused
+	// after Redis has lost data.
 	ErrBusy = rules.ErrBusy
 	// ErrLost says that a hold ended before its Unlock, so another owner may have the lock.
 	ErrLost = rules.ErrLost
@@ -21,7 +22,8 @@ var (
 	ErrNotHeld = errors.New("lock is not held")
 	// ErrClosed says that the Locker is closed or shutting down.
 	ErrClosed = rules.ErrClosed
-	// ErrUnavailable says that Redis could not be reached or could not serve.
+	// ErrUnavailable says that Redis could not be reached or could not serve, or
+	// that the process is too far behind in its renewals to take another lock.
 	ErrUnavailable = rules.ErrUnavailable
 	// ErrTooManyWaiters says that the key's queue is full; see [WithMaxWaiters].
 	ErrTooManyWaiters = rules.ErrTooManyWaiters

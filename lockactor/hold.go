@@ -15,7 +15,7 @@ import (
 	"github.com/actorlock/actorlock/lockactor/internal/rules"
 )
 
-// A Hold is one successful call of Lock or its kin. It is safe for concurrent use.
+// A Hold is one successful call of Lock or a variant. It is safe for concurrent use.
 type Hold struct {
 	locker   *Locker
 	listener plug.Listener // nil unless the plugin asked

@@ -1,7 +1,7 @@
 // Package lockactor is a reentrant Redis lock for goroutines and actors.
 //
 // Each key in use has a lock actor, which queues the process's callers like a
-// mutex and holds its one token in Redis. Create one [Locker] per process, and
+// mutex and asks Redis for all of them. Create one [Locker] per process, and
 // take locks with [Locker.Do] or [Locker.Lock]. Actors use package locking,
 // which never blocks their mailbox.
 //
@@ -14,10 +14,11 @@
 //
 // # Loss
 //
-// A lease can run out. The hold's context then ends with the cause [ErrLost],
-// before anyone else can get the lock. A paused process, or a Redis that loses
-// its data, can still let two holders overlap: pass [Hold.Fence] to whatever you
-// protect, and have it reject a fence lower than the highest it has seen.
+// A lock is a lease in Redis, which the Locker renews; see [WithTTL]. If it runs
+// out all the same, the hold's context ends with the cause [ErrLost] before anyone
+// else can get the lock. A paused process, or a loss of data that goes unnoticed,
+// can still let two holders overlap: pass [Hold.Fence] to whatever you protect,
+// and have it reject a fence lower than the highest it has seen.
 package lockactor
 
 import (
@@ -36,7 +37,7 @@ import (
 	"github.com/actorlock/actorlock/lockactor/internal/rules"
 )
 
-// A Locker takes locks for one process: callers share tokens and re-enter only
+// A Locker takes locks for one process: callers queue together and re-enter only
 // within one Locker and its views. It is safe for concurrent use.
 type Locker struct {
 	*shared
@@ -70,7 +71,7 @@ func New(system *actor.ActorSystem, client redis.UniversalClient, options ...Opt
 
 // NewQuorum returns a Locker that holds each lock on a majority of independent
 // servers (Redlock), usually three or five. It does no I/O. It refuses [WithFair]
-// and duplicate servers.
+// and duplicate servers, and has no semaphores.
 func NewQuorum(system *actor.ActorSystem, clients []redis.UniversalClient, options ...Option) (*Locker, error) {
 	l, err := newLocker(system, options, func(cfg cluster.Config) (*cluster.Store, error) {
 		return cluster.OpenQuorum(clients, cfg)

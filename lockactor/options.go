@@ -56,9 +56,9 @@ func defaults() config {
 	}
 }
 
-// WithTTL sets the lease: how long a dead holder blocks the others, and how long
-// a live one can do without Redis. It is renewed every third of that. The
-// default is 30 s, the least 100 ms and the most a year.
+// WithTTL sets the lease: how long a dead holder blocks the others. It is renewed
+// every third of that, so a live holder outlasts an outage of nearly two thirds.
+// The default is 30 s, the least 100 ms and the most a year.
 func WithTTL(ttl time.Duration) Option {
 	// Redis counts milliseconds, and must not count less than we do.
 	return func(c *config) { c.terms.TTL = ttl.Truncate(time.Millisecond) }
@@ -95,9 +95,9 @@ func WithPrefix(prefix string) Option {
 	return notForViews("WithPrefix", func(c *config) { c.store.Prefix = prefix })
 }
 
-// WithFair serves processes strictly in order of arrival, one grant a turn, at
+// WithFair serves processes strictly in order of arrival, one grant each, at
 // the price of a Redis call for every grant. By default a process hands the lock
-// on locally for a few milliseconds, and may overtake a waiting one for as long.
+// on locally for 2 to 50 ms, and may overtake a waiting one for as long.
 func WithFair() Option {
 	return notForViews("WithFair", func(c *config) { c.store.Fair = true })
 }
@@ -123,8 +123,8 @@ func WithWaitWarning(d time.Duration) Option {
 
 // WithReplicas makes a grant or a renewal count only once n replicas at least have
 // acknowledged it. With 0 none has to, and a failover can admit a second holder.
-// By default all that the primary has must, and a missing one pauses grants for a
-// few seconds, until it is clear that it has not become the primary.
+// By default all that the primary has must, and a missing one pauses grants for
+// 2 to 11 s, until it is clear that it has not become the primary.
 func WithReplicas(n int) Option {
 	return notForViews("WithReplicas", func(c *config) { c.replicas = &n })
 }

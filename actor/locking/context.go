@@ -12,8 +12,8 @@ import (
 	"github.com/actorlock/actorlock/lockactor"
 )
 
-// Current returns the hold that the current message runs under, or nil. That of
-// a guarded or shared message ends when the handler returns.
+// Current returns the hold that the current message runs under, or nil. That of a
+// message that is guarded, or came with a share, ends when the handler returns.
 func Current(ctx actor.Context) *Hold {
 	if p := pluginOf(ctx); p != nil {
 		return p.current

@@ -10,8 +10,9 @@ import (
 	"github.com/actorlock/actorlock/actor/internal/rejection"
 )
 
-// Rejected answers a guarded or shared message that was not handled, or only up to
-// a ReenterAfter or a [Go]. A message without a sender becomes a dead letter instead.
+// Rejected answers a message that is guarded or came with a share, if it was not
+// handled, or only up to a ReenterAfter or a [Go]. A message without a sender becomes
+// a dead letter instead.
 //
 // Some senders need another form, from which [AsRejected] recovers it. A generated
 // grain client gets a cluster.GrainErrorResponse. Any other caller of a grain, and any
