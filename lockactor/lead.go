@@ -68,7 +68,7 @@ func (l *Locker) campaign(ctx context.Context, key string, fn func(context.Conte
 		return nil
 	case errors.Is(err, ErrUnavailable), errors.Is(err, ErrTooManyWaiters), errors.Is(err, ErrLost) && holdOf(ctx) == nil:
 		if skipped, allowed := l.throttle.Allow("campaign"); allowed {
-			l.logger.Warn("actorlock: the campaign failed, and goes on", slog.String("key", key), slog.Any("error", err), slog.Int("skipped", skipped))
+			l.logger.Warn("actorlock: the campaign failed, and goes on", slog.String("key", key), slog.Any("error", err), slog.Int("unlogged", skipped))
 		}
 		return nil
 	}

@@ -16,10 +16,11 @@ const (
 	// A lane starts another pipeline when the last is this late, and waits four
 	// times as long before each further one.
 	firstDelay = 5 * time.Millisecond
-	// pipelineCost is about the CPU time of a small pipeline, here and in Redis.
-	// A link has room for as many at once as fit into its round trip, up to maxWidth.
-	pipelineCost = 120 * time.Microsecond
-	maxWidth     = 8
+	// A link has room for as many pipelines at once as fit into its round trip, up to
+	// maxWidth. The first localRoundTrip of that is the CPU's, even on loopback.
+	pipelineCost   = 100 * time.Microsecond
+	localRoundTrip = 200 * time.Microsecond
+	maxWidth       = 8
 	// A queue as long as the only pipeline, or this long, gets a second one at
 	// once, so that Redis works on one while the replies to the other are handed out.
 	secondPipelineAt = 48
@@ -120,7 +121,7 @@ func (l *lane) width() int {
 	if l.roundTrip == nil {
 		return 1
 	}
-	return min(max(int(l.roundTrip()/pipelineCost), 1), maxWidth)
+	return min(max(int((l.roundTrip()-localRoundTrip)/pipelineCost), 1), maxWidth)
 }
 
 func (l *lane) onTimer() {

@@ -134,7 +134,7 @@ func TestLaneSendsBesideLatePipelinesUpToItsLimit(t *testing.T) {
 }
 
 func TestLaneSendsAtOnceWhileASlowLinkHasRoom(t *testing.T) {
-	for roundTrip, width := range map[time.Duration]int{4 * pipelineCost: 4, time.Second: maxWidth} {
+	for roundTrip, width := range map[time.Duration]int{localRoundTrip + 4*pipelineCost: 4, time.Second: maxWidth} {
 		inBubble(t, func(t *testing.T) {
 			r := newSlowLane(t, maxPipelines)
 			r.roundTrip = func() time.Duration { return roundTrip }
