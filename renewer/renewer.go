@@ -42,7 +42,7 @@ type Job struct {
 	Name  string
 	Token cluster.Token
 	TTL   time.Duration
-	// Latest is how long the renewal may wait if too many others wait.
+	// Latest is until when the renewal may queue behind others, if there are too many.
 	Latest clock.Time
 	LateAt clock.Time // see [Lease.LateAt]
 	Alarms *alarm.Board

@@ -94,7 +94,8 @@ func (l *lane) schedule(now clock.Time) {
 	var due clock.Time
 	extra := len(l.pipelines) - l.width()
 	for _, p := range l.pipelines {
-		if extra >= 0 || p.size == 0 { // it is about to take the queue
+		// With room to spare, wait only for a pipeline that is about to take the queue.
+		if extra >= 0 || p.size == 0 {
 			due = max(due, p.startedAt.Add(firstDelay<<(2*max(extra, 0))))
 		}
 	}
