@@ -51,6 +51,7 @@ type keyActor struct {
 
 	ctx      actor.Context
 	now      clock.Time // when the latest message came
+	admitted clock.Time // when the latest owner was
 	watched  bool       // by the sweeper
 	rules    rules.Key
 	served   string // the key that the rules last dealt with

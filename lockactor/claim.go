@@ -63,7 +63,7 @@ func (c *claim) Admitted(admission rules.Admission) {
 	h := c.hold
 	h.step(func() rules.Plan {
 		c.owner, c.fence, c.deadline, c.handOff = c, admission.Fence, admission.Deadline, admission.HandOff
-		c.admitted = c.actor.now
+		c.admitted, c.actor.admitted = c.actor.now, c.actor.now
 		h.owners++
 		return h.request.Granted(c.index)
 	})

@@ -67,10 +67,8 @@ func (s *survey) addIfStuck(a *keyActor, after time.Duration) {
 	if after == 0 || oldest == nil || oldest.warned || a.now.Sub(a.rules.WaitingSince()) < after {
 		return
 	}
-	for owner := range a.rules.Owners {
-		if a.now.Sub(owner.Caller.(*claim).admitted) < after { // the key is changing hands
-			return
-		}
+	if a.now.Sub(a.admitted) < after { // the key is changing hands
+		return
 	}
 	oldest.warned = true
 	s.stuck = append(s.stuck, stuckKey{a.key, oldest, a.now.Sub(oldest.admitted), a.rules.Waiting()})
