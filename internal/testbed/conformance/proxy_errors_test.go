@@ -70,7 +70,11 @@ func TestWAITOnADemotedPrimaryIsAnOutage(t *testing.T) {
 	waits := link.Record(redistest.Named("wait"))
 	redistest.Eventually(s, "grants wait for the replica", func() bool { return p.try("warm-up") == nil && len(waits.Commands()) > 0 })
 
-	trap, result := link.HoldCommand(redistest.Named("wait")), make(chan error, 1)
+	asked := false // a late renewal of the warm-up has a WAIT too
+	trap, result := link.HoldCommand(func(c redistest.Command) bool {
+		asked = asked || redistest.ScriptOn(prefix+"k")(c)
+		return asked && c.Is("wait")
+	}), make(chan error, 1)
 	go func() {
 		_, err := p.TryLock(background, "k")
 		result <- err
