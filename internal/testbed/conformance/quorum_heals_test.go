@@ -62,6 +62,7 @@ func TestQuorumHealsABareMajority(t *testing.T) {
 func TestQuorumDoesNotHealALockThatAMajorityLacks(t *testing.T) {
 	s, servers := newQuorum(t, 3)
 	p, link := s.linked(lockactor.WithTTL(lossTTL))
+	p.settle() // or a new subscription's renewal may reach one member before the deletion, and one after
 	hold := p.lock("k")
 	awaitEverywhere(s, "k")
 	link.Silence()

@@ -98,11 +98,11 @@ func (l *Link) Conns() int {
 // Dialer returns a go-redis Dialer for clients made without [Through]. With a TLS configuration
 // the link does the encryption itself, so that it can still read commands.
 func (l *Link) Dialer(secure *tls.Config) Dialer {
-	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+	return func(ctx context.Context, network, dialed string) (net.Conn, error) {
 		l.mu.Lock()
-		carried := len(l.only) == 0 || slices.Contains(l.only, addr)
+		carried := len(l.only) == 0 || slices.Contains(l.only, dialed)
 		host, hangs := l.host, l.dialsHang && carried
-		addr = cmp.Or(l.redirects[addr], addr)
+		addr := cmp.Or(l.redirects[dialed], dialed)
 		l.mu.Unlock()
 		if hangs {
 			select {
@@ -121,7 +121,10 @@ func (l *Link) Dialer(secure *tls.Config) Dialer {
 			_ = server.Close()
 			return nil, err
 		}
-		l.connect(&wire{link: l, addr: addr, client: far, server: server})
+		made := &wire{link: l, addr: addr, client: far, server: server}
+		l.connect(made)
+		// A Redirect and a Reset during the dial would leave this one connection to the old server.
+		l.reset(func(w *wire) bool { return w == made && cmp.Or(l.redirects[dialed], dialed) != addr })
 		return disguised{near, server.RemoteAddr()}, nil
 	}
 }
