@@ -210,3 +210,23 @@ func TestFailuresOfADialerDoNotPassForAClosedClient(t *testing.T) {
 	failing.Store(false)
 	must(t, a.lock(key).Unlock())
 }
+
+func TestFailuresOfANewProcessWhoseSentinelLagsAreNoRefusal(t *testing.T) {
+	t.Parallel()
+	sentinel := redistest.NewSentinel(t)
+	primary, replica := sentinel.Servers()[0], sentinel.Servers()[1]
+	var dials atomic.Int32
+	a := joinWith(t, primary, sentinel.NewClients(func(o *redis.UniversalOptions) {
+		dial := o.Dialer
+		if dial == nil {
+			dial = redis.NewDialer(o.Simple())
+		}
+		o.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if addr == primary.Addr() && dials.Add(1) <= 3 {
+				addr = replica.Addr()
+			}
+			return dial(ctx, network, addr)
+		}
+	})[0])
+	must(t, a.lock(key).Unlock())
+}

@@ -38,8 +38,22 @@ func (c *conn) run() error {
 	return err
 }
 
-// connect opens a connection, and finds out which server it leads to.
+// connect opens a connection. A failover client that has never reached a primary is refused
+// as replica-only, so it first gets a moment in case its sentinel has not heard of a failover.
 func (n *Node) connect() (*conn, error) {
+	const tries, pause = 9, 250 * time.Millisecond
+	for try := 1; ; try++ {
+		c, err := n.connectOnce()
+		if err != nil || try == tries || !isFailoverClient(n.options) || n.deployment.sawPrimary.Load() || !c.server.latestInfo().isReplica {
+			return c, err
+		}
+		c.close()
+		time.Sleep(pause)
+	}
+}
+
+// connectOnce opens a connection, and finds out which server it leads to.
+func (n *Node) connectOnce() (*conn, error) {
 	c, err := n.dial()
 	if err != nil {
 		return nil, err
