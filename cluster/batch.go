@@ -31,6 +31,7 @@ type batch struct {
 	slot     uint16 // of the fence mark
 	ttl      time.Duration
 	paused   bool // its acquisitions are left out
+	placed   bool // some call has a place in a queue
 
 	releaseSteps, acquireSteps, shareSteps int
 
@@ -88,7 +89,7 @@ func (b *batch) admits(call *Call) bool {
 }
 
 func (b *batch) add(call *Call) {
-	b.calls, b.ttl = append(b.calls, call), max(b.ttl, call.TTL)
+	b.calls, b.ttl, b.placed = append(b.calls, call), max(b.ttl, call.TTL), b.placed || call.Place != 0
 	if call.releases() {
 		b.releaseSteps++
 	}
@@ -160,14 +161,14 @@ func (b *batch) lockArgs(s *Store, turn time.Duration) []any {
 	n := b.releaseSteps + b.acquireSteps
 	locks, queues, header, tokens, places := 4, 4+n, 4+2*n, 11+2*n, 11+3*n
 	size := places
-	if s.quorum != nil {
+	if b.placed {
 		size += n
 	}
 	args, verbs := make([]any, size), make([]byte, n)
 	step := func(i int, call *Call, verb byte, token string) {
 		verbs[i] = verb
 		args[locks+i], args[queues+i], args[tokens+i] = call.request.Key, s.keys.queue(call.slot, call.Name), token
-		if s.quorum != nil {
+		if b.placed {
 			args[places+i] = call.Place
 		}
 	}
@@ -231,6 +232,7 @@ func (b *batch) replies(base Reply) iter.Seq2[*Call, Reply] {
 			if b.acquires(call) {
 				micros := b.results[acquire]
 				reply.Held, reply.RetryAfter = micros < 0, time.Duration(max(micros, 0))*time.Microsecond
+				reply.Place = cmp.Or(call.Place, reply.clock)
 				acquire++
 			}
 			if b.acquires(call) && call.Share.Limit != 0 {

@@ -63,7 +63,7 @@ type Call struct {
 	KeepFor time.Duration
 
 	Issued int64 // the last fence issued under Release or Adjust, if Redis lacks it
-	Place  int64 // from the last Reply, to keep a place in a quorum's queues
+	Place  int64 // from the last Reply, to get that place back if the queue has lost it
 	Mode   Mode  // of the acquisition, or of the adjustment if that asks for more
 	Leave  bool  // leave the queue
 	// Unanswered says that an earlier call about this lock may still be waiting to go out.
@@ -85,6 +85,8 @@ type Call struct {
 	// For a member of a quorum.
 	undo    bool    // Release a partial acquisition, and wait at Place
 	restore restore // what Renew puts back if it is missing
+	recheck bool    // Renew follows a restore, and must lead to no other
+	hasCopy bool    // the Reply is discounted; see healer
 	reserve int64   // raise the fence mark at least this far with a grant
 
 	// revoked says that Release is done, and that the grant of Acquire fell into a pause and must be released.
@@ -136,7 +138,8 @@ type Reply struct {
 
 	// RetryAfter is when to ask again for a busy lock or for more weight, unless woken before.
 	RetryAfter time.Duration
-	Place      int64
+	// Place is the process's in the queue of a busy lock.
+	Place int64
 
 	clock int64 // the server's microseconds
 }

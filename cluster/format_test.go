@@ -57,6 +57,7 @@ func newFixture(t *testing.T) *fixture {
 func (f *fixture) Freed(name string)     { f.hints <- "freed " + name }
 func (f *fixture) Broken(name string)    { f.hints <- "broken " + name }
 func (f *fixture) Contended(name string) { f.hints <- "contended " + name }
+func (f *fixture) Gone(name string)      { f.hints <- "gone " + name }
 func (f *fixture) Subscribed()           { f.hints <- "subscribed" }
 func (f *fixture) Interrupted()          {}
 func (f *fixture) InUse() bool           { return true }
@@ -152,7 +153,7 @@ func TestFormat1QueueAsWritten(t *testing.T) {
 	})
 	after, me := f.micros(), f.store.self.encode()
 
-	want := map[string][2]float64{"due": {-after - 50_000, -before}, "seen " + me: {-after, -before}, me: {1, 1}}
+	want := map[string][2]float64{"due": {-after - 50_000, -before}, "seen " + me: {-after, -before}, me: {before, after}}
 	for _, entry := range queue {
 		if span, ok := want[fmt.Sprint(entry.Member)]; !ok || entry.Score < span[0] || entry.Score > span[1] || len(queue) != len(want) {
 			t.Fatalf("the queue is %v, want members and scores within %v", queue, want)
@@ -174,8 +175,10 @@ func TestFormat1PeerInTheQueueIsWokenAndServedFirst(t *testing.T) {
 		t.Fatal("a waiter that was due has been overtaken")
 	}
 	f.want("the message", next(), "w"+v1Lock)
-	f.want("the scores of the note, the peer and us",
-		fmt.Sprint(f.redis.ZMScore(f.Context(), v1Queue, "woken", peer, f.store.self.encode()).Val()), `\[-1 1 2\]`)
+	scores := f.redis.ZMScore(f.Context(), v1Queue, "woken", peer, f.store.self.encode()).Val()
+	if scores[0] != -1 || scores[1] != 1 || scores[2] < now || scores[2] > f.micros() {
+		t.Fatalf("the scores of the note, the peer and us are %v, want -1, 1 and the time", scores)
+	}
 }
 
 func TestFormat1MessagesAreHeard(t *testing.T) {

@@ -13,6 +13,7 @@ type deaf struct{}
 func (deaf) Freed(string)     {}
 func (deaf) Broken(string)    {}
 func (deaf) Contended(string) {}
+func (deaf) Gone(string)      {}
 func (deaf) Subscribed()      {}
 func (deaf) Interrupted()     {}
 func (deaf) InUse() bool      { return true }

@@ -8,15 +8,20 @@ import (
 
 // A healer puts a held lock back on the members of a quorum where it is free, so
 // that any one member may fail. That is safe while the lease lasts, since nobody
-// else can have a majority. Only a later renewal counts the member again.
+// else can have a majority.
+//
+// But someone may have deleted the key on a majority just as a renewal passed. So a
+// copy that is put back does not count until the others have confirmed the lock again.
 type healer struct {
 	mu   sync.Mutex
-	held map[Token]holding // granted and not yet released
+	held map[Token]*holding // granted and not yet released
 }
 
 type holding struct {
 	kind       restore
 	shortSince clock.Time // when its renewals began to fall short of a majority, or Never
+	// copies has, by member, when a copy that does not count yet was put back: Never while that is under way.
+	copies map[int]clock.Time
 }
 
 // A restore is what lua/renew.lua puts back.
@@ -32,20 +37,20 @@ func (h *healer) remember(granted *Call) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.held == nil {
-		h.held = map[Token]holding{}
+		h.held = map[Token]*holding{}
 	}
 	kind := restoreLock
 	if granted.Share.Limit != 0 {
 		kind = restoreReader
 	}
-	h.held[granted.Acquire] = holding{kind, clock.Never}
+	h.held[granted.Acquire] = &holding{kind: kind, shortSince: clock.Never}
 }
 
 func (h *healer) downgrade(token Token) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if lock, held := h.held[token]; held {
-		h.held[token] = holding{restoreReader, lock.shortSince}
+	if lock := h.held[token]; lock != nil {
+		lock.kind = restoreReader
 	}
 }
 
@@ -54,6 +59,19 @@ func (h *healer) forget(token Token) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	delete(h.held, token)
+}
+
+// discount makes a member's reply say that it lacks the lock, if it has only a copy that does not count.
+func (h *healer) discount(ballot *Call, member int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	lock := h.held[ballot.checks()]
+	if lock == nil || !ballot.Reply.Held {
+		return
+	}
+	if _, ballot.hasCopy = lock.copies[member]; ballot.hasCopy {
+		ballot.Reply.Held = false
+	}
 }
 
 // heal follows each reply to a renewal or an adjustment.
@@ -70,20 +88,24 @@ func (v *vote) heal(ballot *Call) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	token := ballot.checks()
-	lock, held := h.held[token]
+	lock := h.held[ballot.checks()]
 	switch {
-	case !held:
+	case lock == nil:
 		return
 	case confirmed:
-		h.held[token] = holding{lock.kind, clock.Never}
+		lock.shortSince = clock.Never
 	case v.began < lock.shortSince:
 		// The silent member gets a second renewal in which to say that the lock is lost.
-		h.held[token] = holding{lock.kind, min(lock.shortSince, clock.Now())}
+		lock.shortSince = min(lock.shortSince, clock.Now())
 		return
 	}
 	for _, lacking := range v.lacking {
-		store.members[v.indexOf(lacking)].sendOwn(lacking, &Call{Renew: token, TTL: lacking.TTL, restore: lock.kind})
+		switch i := v.indexOf(lacking); {
+		case lacking.hasCopy && lock.copies[i] < v.began:
+			delete(lock.copies, i)
+		case !lacking.recheck:
+			v.quorum.putBack(lock, lacking, i)
+		}
 	}
 	v.lacking = nil
 }
@@ -97,4 +119,43 @@ func (v *vote) mayHaveMajority() bool {
 		}
 	}
 	return v.held+v.notHeld >= store.majority() && v.notHeld <= len(store.members)-store.majority()
+}
+
+// putBack sends a copy of the lock to the member that has answered lacking. It needs the healer's mutex.
+func (q *quorum) putBack(lock *holding, lacking *Call, member int) {
+	if lock.copies == nil {
+		lock.copies = map[int]clock.Time{}
+	}
+	lock.copies[member] = clock.Never
+	call := &Call{Renew: lacking.checks(), TTL: lacking.TTL, restore: lock.kind}
+	q.store.members[member].sendOwn(lacking, call, restored{q, member})
+}
+
+// restored receives the reply to a copy, and asks all members about the lock again.
+type restored struct {
+	quorum *quorum
+	member int
+}
+
+func (r restored) Replied(call *Call) {
+	h := &r.quorum.healer
+	h.mu.Lock()
+	lock := h.held[call.Renew]
+	stored := lock != nil && call.Reply.Held && lock.copies[r.member] != 0
+	if stored {
+		lock.copies[r.member] = clock.Now()
+	}
+	h.mu.Unlock()
+	if stored {
+		r.quorum.store.Send(&Call{Name: call.Name, Renew: call.Renew, TTL: call.TTL, recheck: true}, rechecked{})
+	}
+}
+
+// rechecked receives the members' answer.
+type rechecked struct{}
+
+func (rechecked) Replied(call *Call) {
+	if call.Reply.Err == nil && !call.Reply.Held {
+		call.store.cfg.Listener.Gone(call.Name)
+	}
 }

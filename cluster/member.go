@@ -47,10 +47,10 @@ func (m *member) send(call *Call) {
 	m.redis.Send(r)
 }
 
-// sendOwn sends a call that nobody waits for, about the same lock as another.
-func (m *member) sendOwn(about, call *Call) {
+// sendOwn sends a call of the quorum's own, about the same lock as another.
+func (m *member) sendOwn(about, call *Call, receiver Receiver) {
 	call.Name, call.request.Key, call.slot = about.Name, about.request.Key, about.slot
-	call.receiver, call.Unanswered = unawaited{}, true
+	call.receiver, call.Unanswered = receiver, true
 	m.send(call)
 }
 

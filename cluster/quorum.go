@@ -128,7 +128,7 @@ func (q *quorum) undo(ask *Call, v *vote) {
 	for i, m := range q.store.members {
 		if !v.denied[i] {
 			waits := ask.Mode != Try && v.result.Err == nil
-			m.sendOwn(ask, &Call{Release: ask.Acquire, Place: ask.Place, undo: waits, Leave: !waits})
+			m.sendOwn(ask, &Call{Release: ask.Acquire, Place: ask.Place, undo: waits, Leave: !waits}, unawaited{})
 		}
 	}
 }

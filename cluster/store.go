@@ -41,6 +41,8 @@ type Listener interface {
 	Freed(name string)
 	// Broken says that a lock which this process holds was broken by force.
 	Broken(name string)
+	// Gone says that a lock which this process holds was not found.
+	Gone(name string)
 	// Contended says that another process has begun to wait for a lock which this one reads under.
 	Contended(name string)
 	// Subscribed says that hints arrive from now on: earlier ones were missed.

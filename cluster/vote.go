@@ -55,6 +55,9 @@ func (q *quorum) vote(ask *Call, decided func(*vote)) {
 
 // Replied counts one member's reply.
 func (v *vote) Replied(ballot *Call) {
+	if ballot.checks() != "" {
+		v.quorum.healer.discount(ballot, v.indexOf(ballot))
+	}
 	v.decideIf(func() bool {
 		v.count(ballot)
 		return v.clear(ballot)
@@ -119,17 +122,21 @@ func (v *vote) clear(ask *Call) bool {
 	majority := v.quorum.store.majority()
 	minority := len(v.ballots) - majority
 	replies := v.held + v.notHeld
+	pending := len(v.ballots) - replies - len(v.failures)
 	switch {
-	case v.held >= majority, len(v.failures) > minority, replies+len(v.failures) == len(v.ballots):
+	case len(v.failures) > minority, pending == 0:
 		return true
 	case ask.checks() != "":
-		return v.notHeld > minority
+		return v.held >= majority || v.notHeld > minority
 	case replies < majority:
 		return false
-	case ask.Acquire == "" || v.notHeld+len(v.failures) > minority:
+	}
+	mayWin := ask.Acquire != "" && v.held < majority && v.held+pending >= majority
+	mayBeLost := ask.Release != "" && v.missing <= minority && v.missing+pending > minority
+	if !mayWin && !mayBeLost {
 		return true
 	}
-	// The rest could still make a majority. Wait for them, unless they are known to lag.
+	// The rest could still change the outcome. Wait for them, unless they are known to lag.
 	var wait time.Duration
 	for i, m := range v.quorum.store.members {
 		if !v.answered[i] {

@@ -174,6 +174,7 @@ func (r *registry) hint(key string, message any) {
 // The methods below implement [cluster.Listener].
 
 func (r *registry) Freed(key string)  { r.hint(key, freed{}) }
+func (r *registry) Gone(key string)   { r.hint(key, verifyLease{}) }
 func (r *registry) Broken(key string) { r.hint(key, broken{}) }
 
 func (r *registry) Contended(key string) { r.hint(key, contended{}) }

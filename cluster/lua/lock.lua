@@ -9,7 +9,7 @@
 --           k  like l, but keep the lock taken for the milliseconds that precede the token
 --           T, W, Y  like t, w and y, for a share: see shares.begin for what precedes the token
 --       5 the turn, 6 the last fence issued by hand-off, 7 a fence to reserve with a grant,
---       then each step's token, then for a quorum each step's place in the queue
+--       then each step's token, then, if any has one, each step's place in the queue or 0
 -- Reply the fence of this batch's grants, the clock, and for each step:
 --       a release 1 if it found its token, an acquisition -1 or microseconds to wait;
 --       then for each share: its weight or -1, the holders' limit if that differs, 1 if others wait

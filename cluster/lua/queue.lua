@@ -2,15 +2,17 @@
 -- in its script, which calls load_queues only when it meets contention.
 --
 -- A queue is a sorted set. Its waiting processes have positive scores, in order
--- of service. Its notes have negative ones:
+-- of service: usually the time at which each first asked. Its notes have negative ones:
 --   "seen <process>"    when the process last asked
 --   "reader <process>"  it waits to read
 --   "due"               when barging ends and the lock is kept for the first waiter
 --   "woken"             the first waiter has been told that it could enter
+--   "missed"            when the first waiter was found silent
 -- Times are the server's microseconds.
 
 local function load_queues(call, now, ttl, me, channel, turn, get_shares)
-  local PATIENCE = 1000000 -- a waiter not seen for this long is dead
+  local PATIENCE = 1000000 -- a waiter not seen for this long is silent
+  local GRACE = 200000 -- and then dead after this, for it may be the server that has stalled
   local MAX_TURN = 50000
   local ID_LENGTH = 36
 
@@ -35,16 +37,23 @@ local function load_queues(call, now, ttl, me, channel, turn, get_shares)
   end
 
   -- Returns the first live waiter, the time until it counts as dead, and whether it waits to read.
-  local function first_waiter(queue)
+  -- The process that is asking is alive, however long it was silent.
+  local function first_waiter(queue, asking)
     while true do
       local first = call('ZRANGEBYSCORE', queue, '0', '+inf', 'LIMIT', '0', '1')[1]
       if not first then
         call('DEL', queue)
         return nil
       end
-      local notes = call('ZMSCORE', queue, 'seen ' .. first, 'reader ' .. first)
-      local silence = math.abs(now + (notes[1] or 0))
-      if silence < PATIENCE then return first, PATIENCE - silence, notes[2] end
+      local notes = call('ZMSCORE', queue, 'seen ' .. first, 'reader ' .. first, 'missed')
+      local lives = first == asking and PATIENCE or PATIENCE - math.abs(now + (notes[1] or 0))
+      if lives <= 0 then
+        call('ZADD', queue, 'NX', digits(-now), 'missed')
+        lives = GRACE - math.abs(now + (notes[3] or -now))
+      elseif notes[3] then
+        call('ZREM', queue, 'missed')
+      end
+      if lives > 0 then return first, lives, notes[2] end
       remove(queue, first)
     end
   end
@@ -52,7 +61,7 @@ local function load_queues(call, now, ttl, me, channel, turn, get_shares)
   local function enqueue(queue, place, queued)
     if not place and not queued then
       local last = call('ZRANGE', queue, '-1', '-1', 'WITHSCORES')[2]
-      place = digits(math.max(tonumber(last or 0), 0) + 1)
+      place = digits(math.max(tonumber(last or 0) + 1, now))
     end
     if not queued then call('ZADD', queue, 'NX', place, me, digits(-now - turn), 'due') end
     call('ZADD', queue, digits(-now), 'seen ' .. me)
@@ -91,7 +100,7 @@ local function load_queues(call, now, ttl, me, channel, turn, get_shares)
     local left, woken, queued, queued_to_read = survey(queue)
     local barging = not left or (left > 0 and turn > 0 and verb ~= 'y')
     local first, first_lives, first_reads
-    if queued or not barging then first, first_lives, first_reads = first_waiter(queue) end
+    if queued or not barging then first, first_lives, first_reads = first_waiter(queue, me) end
 
     local allowed, granted, value = barging or not first or first == me, nil, nil
     if share then
@@ -115,7 +124,8 @@ local function load_queues(call, now, ttl, me, channel, turn, get_shares)
     end
     if verb == 't' then return 0 end
 
-    enqueue(queue, place, first == me)
+    if place == '0' then place = nil end
+    enqueue(queue, place, queued)
     if share and share.reads then
       call('ZADD', queue, '-1', 'reader ' .. me)
     elseif not queued or queued_to_read then
@@ -125,6 +135,8 @@ local function load_queues(call, now, ttl, me, channel, turn, get_shares)
         for _, reader in ipairs(get_shares().readers(lock, value)) do tell(reader, 'c' .. lock) end
       end
     end
+    -- It has come back to a place at the head of the queue.
+    if place and not queued and not allowed and first_waiter(queue) == me then return 0 end
     if woken and left > 0 and (first == me or (share and share.is_next(queue, me))) then return left end
     local expiry = call('PTTL', lock)
     if expiry == -2 then -- free: kept for the first waiter, or only just expired

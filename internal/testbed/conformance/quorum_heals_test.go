@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"errors"
 	"testing"
 	"time"
 
@@ -62,7 +63,6 @@ func TestQuorumHealsABareMajority(t *testing.T) {
 func TestQuorumDoesNotHealALockThatAMajorityLacks(t *testing.T) {
 	s, servers := newQuorum(t, 3)
 	p, link := s.linked(lockactor.WithTTL(lossTTL))
-	p.settle() // or a new subscription's renewal may reach one member before the deletion, and one after
 	hold := p.lock("k")
 	awaitEverywhere(s, "k")
 	link.Silence()
@@ -93,4 +93,51 @@ func TestQuorumHealingLeavesNothingAfterUnlock(t *testing.T) {
 			}
 		}
 	}
+}
+
+// One member confirms a renewal, loses the key as another has, and only then does the other answer.
+func TestQuorumDoesNotHealALockDeletedDuringARenewal(t *testing.T) {
+	s, servers := newQuorum(t, 3)
+	link := redistest.NewLink(s, servers[1].Addr())
+	p := s.processOn(s.clients(redistest.Through(link)), lockactor.WithTTL(healTTL))
+	hold := p.lock("k")
+	awaitEverywhere(s, "k")
+	awaitRenewal(s, hold) // so that the script is loaded
+	renewal := link.HoldCommand(redistest.ScriptOn(prefix + "k"))
+	renewal.Wait()
+	redistest.Eventually(s, "the others confirm", func() bool { return hold.LeaseLeft() > healTTL*4/5 })
+
+	for _, server := range servers[:2] {
+		s.must(server.Admin().Del(background, prefix+"k").Err())
+	}
+	s.process().visit("k")
+	renewal.Release()
+	s.awaitEnd(hold, lockactor.ErrLost)
+}
+
+func awaitRenewal(s site, hold *lockactor.Hold) {
+	s.Helper()
+	left := hold.LeaseLeft()
+	redistest.Eventually(s, "the lease is renewed", func() bool {
+		before := left
+		left = hold.LeaseLeft()
+		return left > before
+	})
+}
+
+// A busy machine can make the slower member look out of reach, so one good round is enough.
+func TestQuorumReleaseWaitsForTheMemberThatDecidesALoss(t *testing.T) {
+	s, servers := newQuorum(t, 3)
+	link := redistest.NewLink(s, servers[1].Addr())
+	p := s.processOn(s.clients(redistest.Through(link)))
+	link.Delay(10 * time.Millisecond)
+	p.settle()
+	redistest.Eventually(s, "Unlock reports the loss", func() bool {
+		hold := p.lock("k")
+		awaitEverywhere(s, "k")
+		for _, server := range servers[:2] {
+			s.must(server.Admin().Del(background, prefix+"k").Err())
+		}
+		return hold.Err() == nil && errors.Is(hold.Unlock(), lockactor.ErrLost)
+	})
 }

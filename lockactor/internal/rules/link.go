@@ -25,7 +25,7 @@ type link struct {
 	sent     clock.Time
 	asked    *Terms // what the last acquisition or adjustment asked for
 	nextCall clock.Time
-	place    int64 // in a quorum's queues
+	place    int64 // in Redis's queue
 
 	// Tokens to release, oldest first. A call acquires only along with the
 	// last of them, so a failure can add at most a second.
@@ -177,7 +177,7 @@ func (k *Key) denied(now clock.Time, call *cluster.Call) {
 		k.tries.Pop().Caller.Refused(ErrBusy)
 	}
 	if call.Mode != cluster.Try {
-		l.place = call.Reply.Place
+		l.place = cmp.Or(call.Reply.Place, l.place)
 		if !l.woken && k.tries.Len() == 0 {
 			l.nextCall = now.Add(call.Reply.RetryAfter)
 		}
