@@ -2,7 +2,6 @@ package lockactor_test
 
 import (
 	"context"
-	"flag"
 	"slices"
 	"strings"
 	"testing"
@@ -32,9 +31,7 @@ var (
 
 func TestMain(m *testing.M) {
 	// Parallel tests mostly wait for leases; those that keep the cores busy run alone.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
+	redistest.TestsPerCore(8, 3)
 	m.Run()
 }
 

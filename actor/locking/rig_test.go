@@ -15,6 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	redistest.TestsPerCore(3, 1)
 	// Proto.Actor keeps a goroutine for a second after a dead letter, which is longer than goleak waits.
 	if m.Run() == 0 && redistest.Run(func(t redistest.T) {
 		redistest.Eventually(t, "every goroutine has ended", func() bool { return goleak.Find() == nil })

@@ -18,7 +18,10 @@ import (
 	"github.com/actorlock/actorlock/lockactor"
 )
 
-func TestMain(m *testing.M) { demotest.Main(m, main) }
+func TestMain(m *testing.M) {
+	redistest.TestsPerCore(3, 1)
+	demotest.Main(m, main)
+}
 
 // A fleet is a Redis with applications on it, and an operator's lockctl.
 type fleet struct {

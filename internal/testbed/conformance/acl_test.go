@@ -36,7 +36,9 @@ func TestLeastACLIsEnough(t *testing.T) {
 	t.Parallel()
 	for _, kind := range redistest.Kinds {
 		t.Run(string(kind), func(t *testing.T) {
-			t.Parallel()
+			if t.Parallel(); kind != redistest.KindSingle {
+				redistest.Slow(t)
+			}
 			s := site{t, redistest.NewTopology(t, kind, redistest.ACL(leastACL[kind]))}
 			if sentinel, ok := s.topology.(*redistest.Sentinel); ok {
 				s.setRules(sentinel.Monitor(), "resetchannels -@all "+sentinelRules)

@@ -192,6 +192,7 @@ func TestDataLoss(t *testing.T) {
 			l.wantWaitedOut(b)
 		},
 		"ProcessThatHasLongBeenIdle": func(s site) {
+			redistest.Slow(s)
 			b := s.acquainted(lossTTL)
 			redistest.Eventually(s, "it has dropped its subscription", func() bool { return s.subscribers(s.shardPrimary()) == 0 })
 			l := s.doomedHold("k", lossTTL)
@@ -283,6 +284,7 @@ func TestNoPauseWithoutDataLoss(t *testing.T) {
 			s.must(s.shardPrimary().NewClient(inDatabase(1)).FlushDB(background).Err())
 		}},
 		"LongAbsenceAmongOthers": {redistest.KindSingle, nil, func(s site) {
+			redistest.Slow(s)
 			for end := time.Now().Add(12 * time.Second); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
 				p := s.process(lockactor.WithTTL(time.Second))
 				p.visit("k")

@@ -3,12 +3,9 @@ package conformance
 import (
 	"context"
 	"errors"
-	"flag"
 	"fmt"
 	"regexp"
-	"runtime"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -37,14 +34,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait for leases and failovers, but too many at once starve each other.
-	perCore := 12
-	if redistest.RaceDetector() {
-		perCore = 6
-	}
-	if err := flag.Set("test.parallel", strconv.Itoa(perCore*runtime.GOMAXPROCS(0))); err != nil {
-		panic(err)
-	}
+	redistest.TestsPerCore(12, 6)
 	// A go-redis pool that cannot dial sleeps for a second between tries, even once it is closed.
 	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/redis/go-redis/v9/internal/pool.(*ConnPool).tryDial"))
 }

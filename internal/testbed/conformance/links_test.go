@@ -103,6 +103,7 @@ func TestSlowLinkServesFromTheFirstCall(t *testing.T) {
 }
 
 func TestDialsThatHang(t *testing.T) {
+	redistest.Slow(t)
 	onEveryClient(t, func(s site) {
 		s.run("CostNothingWhileAConnectionLives", func(s site) {
 			p, link := s.linked(lockactor.WithTTL(healTTL))

@@ -20,10 +20,13 @@
 package redistest
 
 import (
+	"flag"
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"sync"
 	"time"
 
@@ -70,7 +73,7 @@ func Run(fn func(T)) (err error) {
 	return nil
 }
 
-// Slow skips a test that waits for over 25 s, unless the environment asks for those.
+// Slow skips a test that takes over 10 s, unless the environment asks for those.
 func Slow(t T) {
 	t.Helper()
 	if os.Getenv(envSlow) != "1" {
@@ -82,6 +85,17 @@ func Slow(t T) {
 func RaceDetector() bool {
 	build, ok := debug.ReadBuildInfo()
 	return ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// TestsPerCore sets the default of -parallel, in TestMain. Tests that wait for leases and
+// failovers can share a core, but too many at once starve each other.
+func TestsPerCore(tests, underRace int) {
+	if RaceDetector() {
+		tests = underRace
+	}
+	if err := flag.Set("test.parallel", strconv.Itoa(tests*runtime.GOMAXPROCS(0))); err != nil {
+		panic(err)
+	}
 }
 
 // Eventually waits until cond holds, and fails t if that takes longer than [Patience].

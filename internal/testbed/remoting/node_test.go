@@ -40,6 +40,7 @@ func TestMain(m *testing.M) {
 		}
 		return
 	}
+	redistest.TestsPerCore(3, 1)
 	m.Run()
 }
 

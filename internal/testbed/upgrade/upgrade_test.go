@@ -2,7 +2,6 @@ package upgrade
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -23,10 +22,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	// These tests wait far more than they compute.
-	if err := flag.Set("test.parallel", "6"); err != nil {
-		panic(err)
-	}
+	redistest.TestsPerCore(3, 3)
 	m.Run()
 }
 
@@ -39,6 +35,7 @@ type fleet struct {
 
 func TestBothVersionsShareOneRedis(t *testing.T) {
 	redistest.RequireReal(t)
+	redistest.Slow(t) // it compiles the release
 	old := release(buildRelease(t))
 	cases := []struct {
 		name string
@@ -55,9 +52,7 @@ func TestBothVersionsShareOneRedis(t *testing.T) {
 	for _, kind := range []redistest.Kind{redistest.KindSingle, redistest.KindCluster, redistest.KindQuorum} {
 		for direction, versions := range map[string][2]version{"OldFirst": {old, today}, "NewFirst": {today, old}} {
 			t.Run(string(kind)+"/"+direction, func(t *testing.T) {
-				if t.Parallel(); kind != redistest.KindSingle {
-					redistest.Slow(t)
-				}
+				t.Parallel()
 				topology := redistest.NewTopology(t, kind)
 				for _, c := range cases {
 					t.Run(c.name, func(t *testing.T) { c.run(fleet{t, topology, versions[0], versions[1]}) })
