@@ -34,6 +34,7 @@ type batch struct {
 	placed   bool // some call has a place in a queue
 
 	releaseSteps, acquireSteps, shareSteps int
+	issued, reserve                        int64 // the highest of the calls'
 
 	cmd     *redis.IntSliceCmd
 	results []int64
@@ -90,6 +91,7 @@ func (b *batch) admits(call *Call) bool {
 
 func (b *batch) add(call *Call) {
 	b.calls, b.ttl, b.placed = append(b.calls, call), max(b.ttl, call.TTL), b.placed || call.Place != 0
+	b.issued, b.reserve = max(b.issued, call.Issued), max(b.reserve, call.reserve)
 	if call.releases() {
 		b.releaseSteps++
 	}
@@ -159,10 +161,12 @@ func (b *batch) acquireStep(c *Call) (verb byte, token string) {
 // lockArgs lays the command out as lua/lock.lua describes.
 func (b *batch) lockArgs(s *Store, turn time.Duration) []any {
 	n := b.releaseSteps + b.acquireSteps
-	locks, queues, header, tokens, places := 4, 4+n, 4+2*n, 11+2*n, 11+3*n
-	size := places
+	locks, queues, header, tokens, fences, places := 4, 4+n, 4+2*n, 8+2*n, 8+3*n, 10+3*n
+	size := fences
 	if b.placed {
-		size += n
+		size = places + n
+	} else if b.issued != 0 || b.reserve != 0 {
+		size = places
 	}
 	args, verbs := make([]any, size), make([]byte, n)
 	step := func(i int, call *Call, verb byte, token string) {
@@ -173,7 +177,6 @@ func (b *batch) lockArgs(s *Store, turn time.Duration) []any {
 		}
 	}
 
-	var issued, reserve int64
 	release, acquire := 0, b.releaseSteps
 	for _, call := range b.calls {
 		if call.releases() {
@@ -186,10 +189,12 @@ func (b *batch) lockArgs(s *Store, turn time.Duration) []any {
 			step(acquire, call, verb, token)
 			acquire++
 		}
-		issued, reserve = max(issued, call.Issued), max(reserve, call.reserve)
 	}
 	args[2], args[3] = 1+2*n, s.keys.mark(b.slot)
-	copy(args[header:], []any{b.ttl.Milliseconds(), s.waiter, s.channelPrefix, string(verbs), turn.Microseconds(), issued, reserve})
+	copy(args[header:], []any{b.ttl.Milliseconds(), s.waiter, turn.Microseconds(), string(verbs)})
+	if size > fences {
+		args[fences], args[fences+1] = b.issued, b.reserve
+	}
 	return args
 }
 

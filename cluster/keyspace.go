@@ -85,7 +85,7 @@ func (k keyspace) perServer(kind string, home uint16) string {
 // probe returns a key that is in no use, and that is hashed like a lock's.
 func (k keyspace) probe() string { return k.prefix + marker + "probe:" + uuid.NewString() }
 
-// channelPrefix and a process's id make the channel of its wake-ups.
+// channelPrefix and a process's id make the channel of its wake-ups. lua/queue.lua derives it from the mark.
 func (k keyspace) channelPrefix() string { return k.prefix + marker + "wake:" }
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)

@@ -61,7 +61,7 @@ type Store struct {
 	holder atomic.Pointer[string] // how this process appears in tokens
 
 	// The scripts' arguments that never change, boxed once.
-	waiter, id, channelPrefix any
+	waiter, id any
 
 	members []*member
 	quorum  *quorum // nil with a single member
@@ -79,7 +79,7 @@ func open(clients []redis.UniversalClient, cfg Config, isQuorum bool) (*Store, e
 		return nil, err
 	}
 	s := &Store{cfg: cfg, keys: keys, self: thisProcess(cfg.Label)}
-	s.waiter, s.id, s.channelPrefix = s.self.encode(), s.Advertise(""), keys.channelPrefix()
+	s.waiter, s.id = s.self.encode(), s.Advertise("")
 	if isQuorum {
 		s.quorum = &quorum{store: s}
 	}

@@ -1,15 +1,15 @@
 -- Runs a batch of steps: releases first, then acquisitions. Safe to run twice.
 --
 -- KEYS  the fence mark, each step's lock, each step's queue
--- ARGV  1 the TTL, 2 this process, 3 the channel prefix,
+-- ARGV  1 the TTL, 2 this process, 3 the turn,
 --       4 the steps' verbs, a letter each:
 --           r  release                   t  take a free lock
 --           l  release, leave the queue  w  take it or wait
 --           u  release, join the queue   y  the same, never ahead of a waiter
 --           k  like l, but keep the lock taken for the milliseconds that precede the token
 --           T, W, Y  like t, w and y, for a share: see shares.begin for what precedes the token
---       5 the turn, 6 the last fence issued by hand-off, 7 a fence to reserve with a grant,
---       then each step's token, then, if any has one, each step's place in the queue or 0
+--       then each step's token. Arguments are costly, so the rest is left out if it is all 0:
+--       the last fence issued by hand-off, a fence to reserve with a grant, each step's place in the queue
 -- Reply the fence of this batch's grants, the clock, and for each step:
 --       a release 1 if it found its token, an acquisition -1 or microseconds to wait;
 --       then for each share: its weight or -1, the holders' limit if that differs, 1 if others wait
@@ -17,8 +17,9 @@
 local call = redis.call
 local ttl, verbs = ARGV[1], ARGV[4]
 local steps = #verbs
-local releases = #string.match(verbs, '^[rluk]*')
-local TOKENS, PLACES, QUEUES = 7, 7 + steps, 1 + steps
+local TOKENS, PLACES, QUEUES = 4, 6 + steps, 1 + steps
+local issued, reserve = ARGV[5 + steps] or '0', ARGV[6 + steps] or '0'
+local _, releases = string.find(verbs, '^[rluk]*')
 local unusual = string.find(verbs, '[ukTWY]') -- spares the usual steps a look at their verbs
 
 local contended = call('EXISTS', unpack(KEYS, QUEUES + 1)) > 0 or (unusual and string.find(verbs, 'u', 1, true))
@@ -33,7 +34,7 @@ local function get_shares()
   return shares
 end
 if contended then
-  released, acquire = load_queues(call, now, ttl, ARGV[2], ARGV[3], tonumber(ARGV[5]), get_shares)
+  released, acquire = load_queues(call, now, ttl, ARGV[2], tonumber(ARGV[3]), get_shares)
 end
 
 local reply, values = {0, now, 0}, nil
@@ -71,16 +72,16 @@ if unusual and releases == 0 then redis.pcall('ZREM', KEYS[QUEUES + 1], '') end
 
 -- This cannot wait: in a migrating slot, the next use of a deleted key aborts the script.
 local mark, failure
-if releases < steps or ARGV[6] ~= '0' then
+if releases < steps or issued ~= '0' then
   local stored = redis.pcall('GET', KEYS[1]) or '0'
-  mark = type(stored) == 'string' and #stored <= 16 and not string.find(stored, '%D') and tonumber(stored)
+  mark = type(stored) == 'string' and #stored <= 16 and string.find(stored, '^%d+$') and tonumber(stored)
   if type(stored) == 'table' and not string.find(stored.err, 'WRONGTYPE', 1, true) then
     failure = stored
   elseif not mark then
     failure = redis.error_reply('BADVALUE the fence mark is not a whole number below 2^53')
-  elseif ARGV[6] ~= '0' and tonumber(ARGV[6]) > mark then
-    mark = tonumber(ARGV[6])
-    call('SET', KEYS[1], ARGV[6])
+  elseif issued ~= '0' and tonumber(issued) > mark then
+    mark = tonumber(issued)
+    call('SET', KEYS[1], issued)
   end
 end
 
@@ -98,7 +99,7 @@ for step = releases + 1, steps do
   local is_share = unusual and string.find(verbs, '^%u', step)
   if is_share or contended or not call('SET', lock, token, 'NX', 'PX', ttl) then
     if not acquire then
-      released, acquire = load_queues(call, now, ttl, ARGV[2], ARGV[3], tonumber(ARGV[5]), get_shares)
+      released, acquire = load_queues(call, now, ttl, ARGV[2], tonumber(ARGV[3]), get_shares)
     end
     local verb, place = string.sub(verbs, step, step), ARGV[PLACES + step]
     if is_share then
@@ -121,11 +122,11 @@ for i = 1, of_shares and #of_shares or 0 do reply[steps + 2 + i] = of_shares[i] 
 if not granted then return reply end
 
 -- The clock keeps fences rising when the data is lost, the mark when the clock steps back.
-if now > mark and ARGV[7] == '0' then
+if now > mark and reserve == '0' then
   reply[1] = now
   call('SET', KEYS[1], time[1] .. string.sub('00000' .. time[2], -6)) -- much quicker than formatting a number
 else
   reply[1] = math.max(now, mark + 1)
-  call('SET', KEYS[1], string.format('%.0f', math.max(reply[1], tonumber(ARGV[7]))))
+  call('SET', KEYS[1], string.format('%.0f', math.max(reply[1], tonumber(reserve))))
 end
 return reply

@@ -10,7 +10,7 @@
 --   "missed"            when the first waiter was found silent
 -- Times are the server's microseconds.
 
-local function load_queues(call, now, ttl, me, channel, turn, get_shares)
+local function load_queues(call, now, ttl, me, turn, get_shares)
   local PATIENCE = 1000000 -- a waiter not seen for this long is silent
   local GRACE = 200000 -- and then dead after this, for it may be the server that has stalled
   local MAX_TURN = 50000
@@ -69,6 +69,7 @@ local function load_queues(call, now, ttl, me, channel, turn, get_shares)
   end
 
   local function tell(process, message)
+    local channel = string.match(KEYS[1], '^(.*)fence{') .. 'wake:' -- by the name of the fence mark
     -- pcall: a user without channel rights must still be able to release.
     redis.pcall('PUBLISH', channel .. string.sub(process, 1, ID_LENGTH), message)
   end
