@@ -10,8 +10,9 @@ import (
 // that any one member may fail. That is safe while the lease lasts, since nobody
 // else can have a majority.
 //
-// But someone may have deleted the key on a majority just as a renewal passed. So a
-// copy that is put back does not count until the others have confirmed the lock again.
+// But someone may have deleted the key on a majority after some members had answered
+// a renewal and before the others did. So a copy that is put back does not count
+// until the others have confirmed the lock again.
 type healer struct {
 	mu   sync.Mutex
 	held map[Token]*holding // granted and not yet released
@@ -20,7 +21,8 @@ type healer struct {
 type holding struct {
 	kind       restore
 	shortSince clock.Time // when its renewals began to fall short of a majority, or Never
-	// copies has, by member, when a copy that does not count yet was put back: Never while that is under way.
+	// copies has the members whose copy does not count yet, each with the time by
+	// which it was stored, or clock.Never while it is on its way.
 	copies map[int]clock.Time
 }
 
@@ -103,7 +105,8 @@ func (v *vote) heal(ballot *Call) {
 		switch i := v.indexOf(lacking); {
 		case lacking.hasCopy && lock.copies[i] < v.began:
 			delete(lock.copies, i)
-		case !lacking.recheck:
+		case lacking.hasCopy, lacking.recheck, lock.copies[i] == clock.Never:
+		default:
 			v.quorum.putBack(lock, lacking, i)
 		}
 	}
@@ -141,12 +144,15 @@ func (r restored) Replied(call *Call) {
 	h := &r.quorum.healer
 	h.mu.Lock()
 	lock := h.held[call.Renew]
-	stored := lock != nil && call.Reply.Held && lock.copies[r.member] != 0
-	if stored {
+	switch {
+	case lock == nil:
+	case call.Reply.Held || call.Reply.Err != nil:
 		lock.copies[r.member] = clock.Now()
+	default:
+		delete(lock.copies, r.member)
 	}
 	h.mu.Unlock()
-	if stored {
+	if lock != nil && call.Reply.Held {
 		r.quorum.store.Send(&Call{Name: call.Name, Renew: call.Renew, TTL: call.TTL, recheck: true}, rechecked{})
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/actorlock/actorlock/internal/testbed/redistest"
 	"github.com/actorlock/actorlock/lockactor"
 )
@@ -20,6 +22,17 @@ func (s site) awaitHealed(hold *lockactor.Hold) {
 			return has(server, prefix+"k")
 		})
 	}
+}
+
+// lockEverywhere returns once no acquisition is on its way to any member. A grant can take two,
+// and the second would store the key anew. Each member gets its calls in order, so a later lock tells.
+func (p *process) lockEverywhere(name string) *lockactor.Hold {
+	p.site.Helper()
+	hold, later := p.lock(name), uuid.NewString()
+	defer p.unlock(p.lock(later))
+	awaitEverywhere(p.site, later)
+	awaitEverywhere(p.site, name)
+	return hold
 }
 
 func TestQuorumHoldSurvivesARollingOutage(t *testing.T) {
@@ -60,11 +73,24 @@ func TestQuorumHealsABareMajority(t *testing.T) {
 	s.wantAbove(s.process().visit("k"), hold.Fence())
 }
 
+// An unconfirmed renewal is repeated several times in the round trips that healing takes.
+func TestQuorumHealsOverASlowLinkWhileAMemberIsDown(t *testing.T) {
+	const ttl = 2 * healTTL
+	s, servers := newQuorum(t, 3)
+	p, link := s.linked(lockactor.WithTTL(ttl))
+	p.settle()
+	hold := p.lock("k")
+	awaitEverywhere(s, "k")
+	link.Delay(ttl / 40)
+	servers[1].Kill()
+	s.must(servers[0].Admin().Del(background, prefix+"k").Err())
+	s.wantKept(ttl*9/8, hold)
+}
+
 func TestQuorumDoesNotHealALockThatAMajorityLacks(t *testing.T) {
 	s, servers := newQuorum(t, 3)
 	p, link := s.linked(lockactor.WithTTL(lossTTL))
-	hold := p.lock("k")
-	awaitEverywhere(s, "k")
+	hold := p.lockEverywhere("k")
 	link.Silence()
 	for _, server := range servers[:2] {
 		s.must(server.Admin().Del(background, prefix+"k").Err())
@@ -100,8 +126,7 @@ func TestQuorumDoesNotHealALockDeletedDuringARenewal(t *testing.T) {
 	s, servers := newQuorum(t, 3)
 	link := redistest.NewLink(s, servers[1].Addr())
 	p := s.processOn(s.clients(redistest.Through(link)), lockactor.WithTTL(healTTL))
-	hold := p.lock("k")
-	awaitEverywhere(s, "k")
+	hold := p.lockEverywhere("k")
 	awaitRenewal(s, hold) // so that the script is loaded
 	renewal := link.HoldCommand(redistest.ScriptOn(prefix + "k"))
 	renewal.Wait()
@@ -133,8 +158,7 @@ func TestQuorumReleaseWaitsForTheMemberThatDecidesALoss(t *testing.T) {
 	link.Delay(10 * time.Millisecond)
 	p.settle()
 	redistest.Eventually(s, "Unlock reports the loss", func() bool {
-		hold := p.lock("k")
-		awaitEverywhere(s, "k")
+		hold := p.lockEverywhere("k")
 		for _, server := range servers[:2] {
 			s.must(server.Admin().Del(background, prefix+"k").Err())
 		}
