@@ -66,6 +66,7 @@ func (n *Node) borrow() (*conn, error) {
 	select {
 	case c = <-returned:
 	case c = <-opened:
+		n.pool.markBusy(c)
 	case err := <-failed:
 		return nil, err
 	}
@@ -102,6 +103,12 @@ func (p *pool) take() (*conn, chan *conn) {
 	c := p.idle[last]
 	c.since, p.idle, p.busy = now, slices.Delete(p.idle, last, last+1), append(p.busy, c)
 	return c, nil
+}
+
+func (p *pool) markBusy(c *conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	c.since, p.busy = clock.Now(), append(p.busy, c)
 }
 
 func (p *pool) stopWaiting(returned chan *conn) {
