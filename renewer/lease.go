@@ -38,7 +38,7 @@ func (l Lease) RenewAt() clock.Time {
 }
 
 // LateAt returns when a renewal shows that the process has too many to make. It comes
-// early, since the locks of the last third of a TTL have yet to add theirs.
+// early, since the newest locks will add to the load once their first renewals are due.
 func (l Lease) LateAt() clock.Time { return l.RenewAt().Add(max(l.TTL/10, 100*time.Millisecond)) }
 
 // RenewBy returns how long a renewal may be put off under overload. It then

@@ -88,3 +88,11 @@ func TestFairWaiterKeepsItsPlaceWhenItsGrantIsNotReplicated(t *testing.T) {
 	pair.Replication.Heal()
 	l.wantOrder()
 }
+
+func TestWaiterWhoseGrantsAllFailLetsTheOthersPass(t *testing.T) {
+	t.Parallel()
+	s := site{t, redistest.NewPair(t)}
+	l := s.newLine(s.process(lockactor.WithFair(), lockactor.WithReplicas(2), lockactor.WithTTL(time.Second)))
+	l.hold.Release()
+	l.holder.granted(l.waiters[1])
+}

@@ -17,6 +17,9 @@ const (
 	maxUnlockWait = time.Second
 	minBackoff    = 10 * time.Millisecond
 	maxBackoff    = 500 * time.Millisecond
+	// After this many failed calls a process gives up its place in the queue,
+	// or one whose grants all fail would keep the lock from those behind it.
+	maxFailuresInPlace = 4
 )
 
 // A link is a key's conversation with Redis about all but renewals.
@@ -31,6 +34,7 @@ type link struct {
 	// last of them, so a failure can add at most a second.
 	stale                    [2]staleToken
 	stales                   uint8
+	failuresInPlace          uint8
 	woken, verify, contended bool // hints that came since the call went out
 	broken                   bool // a hint, until Redis next confirms a lease
 	queued                   bool // Redis may have us in the key's queue
@@ -177,7 +181,9 @@ func (k *Key) denied(now clock.Time, call *cluster.Call) {
 		k.tries.Pop().Caller.Refused(ErrBusy)
 	}
 	if call.Mode != cluster.Try {
-		l.place = cmp.Or(call.Reply.Place, l.place)
+		if l.place == 0 {
+			l.place, l.failuresInPlace = call.Reply.Place, 0
+		}
 		if !l.woken && k.tries.Len() == 0 {
 			l.nextCall = now.Add(call.Reply.RetryAfter)
 		}
@@ -215,6 +221,11 @@ func (k *Key) failed(now clock.Time, err error, clean bool) {
 	l.call, l.failure = nil, err
 	l.backoff = min(max(2*l.backoff, minBackoff), maxBackoff, l.asked.TTL/4)
 	l.nextCall = now.Add(l.backoff)
+	if call.Place != 0 && !clean {
+		if l.failuresInPlace++; l.failuresInPlace >= maxFailuresInPlace {
+			l.place = 0
+		}
+	}
 
 	if cluster.Misconfigured(err) {
 		l.answerUnlockers(clock.Never, err)

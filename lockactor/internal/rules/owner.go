@@ -74,7 +74,7 @@ func (k *Key) leave(now clock.Time, c *Claim, wrote bool) (awaitsRedis bool) {
 	switch next := k.waiters.First(); {
 	case next == nil && k.linger(now, c):
 		return false
-	case next != nil && k.lease.allowsHandOff(now, next.Caller.Terms()):
+	case next != nil && !k.link.broken && k.lease.allowsHandOff(now, next.Caller.Terms()):
 		k.admitAlone(next)
 		c.HandedToCrowd = k.waiters.Len() >= crowd
 		return false

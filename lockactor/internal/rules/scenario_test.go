@@ -335,3 +335,12 @@ func TestABrokenHolderIsToldSo(t *testing.T) {
 	s.renewed(cluster.Reply{})
 	s.expect("renew t1", "stop renewing", "renew t1", "lose: lock was lost: its key was deleted or overwritten", "stop renewing", "send release t1")
 }
+
+func TestALeaseThatWasBrokenIsNotHandedOn(t *testing.T) {
+	s, a := holding(t)
+	s.lock("b")
+	s.Broken(s.now)
+	s.log = nil
+	s.unlock(a)
+	s.expect("stop renewing", "send release t1 yield t2")
+}

@@ -218,7 +218,11 @@ func (k *Key) adjustment(now clock.Time) (call *cluster.Call, wanted *Terms) {
 	call = cluster.NewCall()
 	call.Adjust, call.TTL, call.Issued = k.lease.token, k.lease.TTL, k.lease.issued()
 	call.Share = cluster.Share{Limit: s.limit, Keep: s.weight, Least: s.weight, Most: s.weight}
-	if wanted = k.wanted(); wanted != nil {
+	// Asking for more may be what failed, and must not keep an Unlock waiting.
+	if k.link.failure == nil || len(k.link.unlockers) == 0 {
+		wanted = k.wanted()
+	}
+	if wanted != nil {
 		call.Share = k.shareFor(wanted, s.weight)
 		k.setMode(call, !s.inTurn(now))
 	}

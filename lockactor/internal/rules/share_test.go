@@ -194,3 +194,15 @@ func TestReadersAskRedisAgainAfterAThousandHaveJoined(t *testing.T) {
 		s.expect("send adjust t1 keeping 0 yield to read", "c holds 100")
 	}
 }
+
+func TestPermitGoesBackAloneWhileAskingForMoreFails(t *testing.T) {
+	s := begin(t).as(4, 1)
+	a, _ := s.lock("a"), s.lock("b")
+	s.grantShare(100, 2)
+	s.unlock(a)
+	s.as(4, 3).lock("heavy")
+	s.reply(cluster.Reply{Err: errNetwork})
+	s.log = nil
+	s.pass(10 * time.Millisecond)
+	s.expect("send adjust t1 keeping 1")
+}
