@@ -132,7 +132,7 @@ func (b *batch) renewArgs() []any {
 }
 
 // releaseStep returns the verb and the token of the call's release, as lua/lock.lua takes them.
-func (c *Call) releaseStep() (verb byte, token string) {
+func (b *batch) releaseStep(c *Call) (verb byte, token string) {
 	switch {
 	case c.revoked:
 		return 'l', string(c.Acquire)
@@ -142,6 +142,8 @@ func (c *Call) releaseStep() (verb byte, token string) {
 		return 'k', fmt.Sprint((c.KeepFor + time.Millisecond - 1).Milliseconds(), " ", c.Release)
 	case c.Leave:
 		return 'l', string(c.Release)
+	case c.Mode == Yield && c.Share.Limit == 0 && b.acquires(c):
+		return 'q', string(c.Release)
 	}
 	return 'r', string(c.Release)
 }
@@ -180,7 +182,7 @@ func (b *batch) lockArgs(s *Store, turn time.Duration) []any {
 	release, acquire := 0, b.releaseSteps
 	for _, call := range b.calls {
 		if call.releases() {
-			verb, token := call.releaseStep()
+			verb, token := b.releaseStep(call)
 			step(release, call, verb, token)
 			release++
 		}

@@ -138,7 +138,7 @@ type Reply struct {
 
 	// RetryAfter is when to ask again for a busy lock or for more weight, unless woken before.
 	RetryAfter time.Duration
-	// Place is the process's in the queue of a busy lock.
+	// Place is the process's position in the queue of a busy lock.
 	Place int64
 
 	clock int64 // the server's microseconds
@@ -200,7 +200,7 @@ const MaxRenewalWait = transport.MaxUrgentWait
 const fenceLead = 500
 
 // A waiter polls in case a wake-up was lost, and to show that it is alive.
-// lua/queue.lua drops one that has been silent for its patience.
+// lua/queue.lua drops one that has been silent for a little over its patience.
 const (
 	pollInterval     = 400 * time.Millisecond
 	deafPollInterval = 50 * time.Millisecond // while wake-ups cannot arrive

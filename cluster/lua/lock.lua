@@ -6,6 +6,7 @@
 --           r  release                   t  take a free lock
 --           l  release, leave the queue  w  take it or wait
 --           u  release, join the queue   y  the same, never ahead of a waiter
+--           q  like r, with a y to follow for the same lock
 --           k  like l, but keep the lock taken for the milliseconds that precede the token
 --           T, W, Y  like t, w and y, for a share: see shares.begin for what precedes the token
 --       then each step's token. Arguments are costly, so the rest is left out if it is all 0:
@@ -19,7 +20,7 @@ local ttl, verbs = ARGV[1], ARGV[4]
 local steps = #verbs
 local TOKENS, PLACES, QUEUES = 4, 6 + steps, 1 + steps
 local issued, reserve = ARGV[5 + steps] or '0', ARGV[6 + steps] or '0'
-local _, releases = string.find(verbs, '^[rluk]*')
+local _, releases = string.find(verbs, '^[rqluk]*')
 local unusual = string.find(verbs, '[ukTWY]') -- spares the usual steps a look at their verbs
 
 local contended = call('EXISTS', unpack(KEYS, QUEUES + 1)) > 0 or (unusual and string.find(verbs, 'u', 1, true))

@@ -12,19 +12,22 @@
 
 local function load_queues(call, now, ttl, me, turn, get_shares)
   local PATIENCE = 1000000 -- a waiter not seen for this long is silent
-  local GRACE = 200000 -- and then dead after this, for it may be the server that has stalled
+  local GRACE = 200000 -- it is dropped this long after that is noticed, in case it was the server that stalled
   local MAX_TURN = 50000
   local ID_LENGTH = 36
 
-  -- Lua's own conversion keeps only 14 digits.
+  -- Lua's own conversion keeps only 14 digits, and '%.0f' is slow.
   local function digits(number)
-    return string.format('%.0f', number)
+    return string.format('%d%08d', math.floor(number / 1e8), number % 1e8)
   end
+
+  local my_seen, my_reader, clock = 'seen ' .. me, 'reader ' .. me, digits(now)
+  local yielded = {} -- the queues whose wake-up is left to acquire
 
   -- Returns nil if nobody waits. Otherwise: how long barging may go on, whether
   -- the first waiter has been woken, whether we are in the queue, and whether as a reader.
   local function survey(queue)
-    local notes = call('ZMSCORE', queue, 'due', 'woken', me, 'reader ' .. me)
+    local notes = call('ZMSCORE', queue, 'due', 'woken', me, my_reader)
     if not notes[1] then return nil end
     local left = -notes[1] - now
     -- More than a turn is left only if the clock has stepped back.
@@ -37,8 +40,8 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
   end
 
   -- Returns the first live waiter, the time until it counts as dead, and whether it waits to read.
-  -- The process that is asking is alive, however long it was silent.
-  local function first_waiter(queue, asking)
+  -- The process that is asking is alive, however long it was silent. A try cannot wait out the grace.
+  local function first_waiter(queue, asking, tries)
     while true do
       local first = call('ZRANGEBYSCORE', queue, '0', '+inf', 'LIMIT', '0', '1')[1]
       if not first then
@@ -47,8 +50,8 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
       end
       local notes = call('ZMSCORE', queue, 'seen ' .. first, 'reader ' .. first, 'missed')
       local lives = first == asking and PATIENCE or PATIENCE - math.abs(now + (notes[1] or 0))
-      if lives <= 0 then
-        call('ZADD', queue, 'NX', digits(-now), 'missed')
+      if lives <= 0 and not tries then
+        call('ZADD', queue, 'NX', '-' .. clock, 'missed')
         lives = GRACE - math.abs(now + (notes[3] or -now))
       elseif notes[3] then
         call('ZREM', queue, 'missed')
@@ -58,13 +61,16 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
     end
   end
 
+  -- The last place is the time, unless the clock has stepped back.
+  local function last_place(queue)
+    if not call('ZRANGEBYSCORE', queue, clock, '+inf', 'LIMIT', '0', '1')[1] then return clock end
+    return string.format('%.0f', call('ZRANGE', queue, '-1', '-1', 'WITHSCORES')[2] + 1)
+  end
+
   local function enqueue(queue, place, queued)
-    if not place and not queued then
-      local last = call('ZRANGE', queue, '-1', '-1', 'WITHSCORES')[2]
-      place = digits(math.max(tonumber(last or 0) + 1, now))
-    end
-    if not queued then call('ZADD', queue, 'NX', place, me, digits(-now - turn), 'due') end
-    call('ZADD', queue, digits(-now), 'seen ' .. me)
+    local joins = not queued and
+      call('ZADD', queue, 'NX', place or last_place(queue), me, '-' .. clock, my_seen, '-' .. digits(now + turn), 'due') > 1
+    if not joins then call('ZADD', queue, '-' .. clock, my_seen) end
     call('PEXPIRE', queue, '2000') -- twice the patience
   end
 
@@ -85,10 +91,14 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
 
   -- Follows a release, or any change to a share.
   local function released(lock, queue, verb, freed, place)
+    if verb == 'q' and freed then -- the acquisition that follows reads the queue anyway
+      yielded[queue] = true
+      return
+    end
     if verb == 'u' then enqueue(queue, place) end
     local left, woken, queued = survey(queue)
     -- A waiter that was woken and overtaken comes back by itself when it is due.
-    if not left or (verb == 'r' and woken and left > 0) then return end
+    if not left or ((verb == 'r' or verb == 'q') and woken and left > 0) then return end
     if (verb == 'l' or verb == 'k') and queued then remove(queue, me) end
     local first, _, reads = first_waiter(queue)
     local value = first and not freed and call('MGET', lock)[1]
@@ -101,7 +111,7 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
     local left, woken, queued, queued_to_read = survey(queue)
     local barging = not left or (left > 0 and turn > 0 and verb ~= 'y')
     local first, first_lives, first_reads
-    if queued or not barging then first, first_lives, first_reads = first_waiter(queue, me) end
+    if queued or not barging then first, first_lives, first_reads = first_waiter(queue, me, verb == 't') end
 
     local allowed, granted, value = barging or not first or first == me, nil, nil
     if share then
@@ -115,7 +125,7 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
       if queued then
         remove(queue, me)
         local next_waiter, _, next_reads = first_waiter(queue)
-        if next_waiter and first == me then call('ZADD', queue, digits(-now - turn), 'due') end
+        if next_waiter and first == me then call('ZADD', queue, '-' .. digits(now + turn), 'due') end
         -- Readers are woken together, so the next one knows already.
         if next_reads and woken and share and share.reads then
           share.others_know = call('ZADD', queue, '-1', 'woken')
@@ -128,20 +138,20 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
     if place == '0' then place = nil end
     enqueue(queue, place, queued)
     if share and share.reads then
-      call('ZADD', queue, '-1', 'reader ' .. me)
+      call('ZADD', queue, '-1', my_reader)
     elseif not queued or queued_to_read then
-      if queued_to_read then call('ZREM', queue, 'reader ' .. me) end
+      if queued_to_read then call('ZREM', queue, my_reader) end
       -- Readers let more of their process join them until they hear that someone waits.
       if is_shared(value) then
         for _, reader in ipairs(get_shares().readers(lock, value)) do tell(reader, 'c' .. lock) end
       end
     end
-    -- It has come back to a place at the head of the queue.
+    -- A process that has got its place back, and is first, should ask again at once.
     if place and not queued and not allowed and first_waiter(queue) == me then return 0 end
     if woken and left > 0 and (first == me or (share and share.is_next(queue, me))) then return left end
     local expiry = call('PTTL', lock)
     if expiry == -2 then -- free: kept for the first waiter, or only just expired
-      if not woken then wake(lock, queue, first, first_reads) end
+      if not woken or (yielded[queue] and left == 0) then wake(lock, queue, first, first_reads) end
       return first_lives or 0
     end
     return expiry < 0 and PATIENCE or math.min((expiry + 1) * 1000, PATIENCE)
