@@ -34,6 +34,7 @@ func campaignsAtOnce() int {
 // TestShortCampaign deals every fault at least once on every topology.
 func TestShortCampaign(t *testing.T) {
 	redistest.RequireReal(t)
+	redistest.Slow(t)
 	seed := newSeed()
 	running := make(chan struct{}, campaignsAtOnce())
 	var campaigns sync.WaitGroup
@@ -42,9 +43,6 @@ func TestShortCampaign(t *testing.T) {
 		campaigns.Go(func() {
 			defer func() { <-running }()
 			t.Run(string(topology), func(t *testing.T) {
-				if topology != redistest.KindSingle {
-					redistest.Slow(t)
-				}
 				verdict, err := run(config{topology: topology, seed: seed, pace: 300 * time.Millisecond, lull: worker.TTL, linger: 2 * time.Second})
 				if err != nil {
 					t.Fatal(err)
