@@ -30,9 +30,10 @@ func (s site) newLine(first *process) line {
 // wantOrder times out if anyone enters out of turn, since that one keeps the lock.
 func (l line) wantOrder() {
 	l.holder.site.Helper()
+	hold := l.hold
 	for _, next := range l.waiters {
-		l.hold.Release()
-		l.hold = l.holder.granted(next)
+		hold.Release()
+		hold = l.holder.granted(next)
 	}
 }
 
