@@ -86,7 +86,7 @@ type Call struct {
 	undo    bool    // Release a partial acquisition, and wait at Place
 	restore restore // what Renew puts back if it is missing
 	recheck bool    // Renew follows a restore, and must lead to no other
-	hasCopy bool    // the Reply is discounted; see healer
+	hasCopy bool    // the member has only a copy that does not count yet, so Held was cleared
 	reserve int64   // raise the fence mark at least this far with a grant
 
 	// revoked says that Release is done, and that the grant of Acquire fell into a pause and must be released.

@@ -24,6 +24,7 @@ type holding struct {
 	// copies has the members whose copy does not count yet, each with the time by
 	// which it was stored, or clock.Never while it is on its way.
 	copies map[int]clock.Time
+	lost   bool // a majority has denied the lock after a copy was put back
 }
 
 // A restore is what lua/renew.lua puts back.
@@ -63,7 +64,7 @@ func (h *healer) forget(token Token) {
 	delete(h.held, token)
 }
 
-// discount makes a member's reply say that it lacks the lock, if it has only a copy that does not count.
+// discount makes a member's reply say that it lacks the lock, if it has only a copy that does not count, or if the lock is lost.
 func (h *healer) discount(ballot *Call, member int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -71,7 +72,7 @@ func (h *healer) discount(ballot *Call, member int) {
 	if lock == nil || !ballot.Reply.Held {
 		return
 	}
-	if _, ballot.hasCopy = lock.copies[member]; ballot.hasCopy {
+	if _, ballot.hasCopy = lock.copies[member]; ballot.hasCopy || lock.lost {
 		ballot.Reply.Held = false
 	}
 }
@@ -92,7 +93,7 @@ func (v *vote) heal(ballot *Call) {
 	defer h.mu.Unlock()
 	lock := h.held[ballot.checks()]
 	switch {
-	case lock == nil:
+	case lock == nil || lock.lost:
 		return
 	case confirmed:
 		lock.shortSince = clock.Never
@@ -124,7 +125,7 @@ func (v *vote) mayHaveMajority() bool {
 	return v.held+v.notHeld >= store.majority() && v.notHeld <= len(store.members)-store.majority()
 }
 
-// putBack sends a copy of the lock to the member that has answered lacking. It needs the healer's mutex.
+// putBack sends a copy of the lock to the member whose ballot, lacking, found no key. It needs the healer's mutex.
 func (q *quorum) putBack(lock *holding, lacking *Call, member int) {
 	if lock.copies == nil {
 		lock.copies = map[int]clock.Time{}
@@ -161,7 +162,14 @@ func (r restored) Replied(call *Call) {
 type rechecked struct{}
 
 func (rechecked) Replied(call *Call) {
-	if call.Reply.Err == nil && !call.Reply.Held {
-		call.store.cfg.Listener.Gone(call.Name)
+	if call.Reply.Err != nil || call.Reply.Held {
+		return
 	}
+	h := &call.store.quorum.healer
+	h.mu.Lock()
+	if lock := h.held[call.Renew]; lock != nil {
+		lock.lost = true
+	}
+	h.mu.Unlock()
+	call.store.cfg.Listener.Gone(call.Name)
 }

@@ -41,7 +41,7 @@ type Listener interface {
 	Freed(name string)
 	// Broken says that a lock which this process holds was broken by force.
 	Broken(name string)
-	// Gone says that a lock which this process holds was not found.
+	// Gone says that a lock which this process holds is missing on a majority of a quorum's members.
 	Gone(name string)
 	// Contended says that another process has begun to wait for a lock which this one reads under.
 	Contended(name string)

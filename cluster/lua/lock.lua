@@ -9,7 +9,7 @@
 --           q  like r, with a y to follow for the same lock
 --           k  like l, but keep the lock taken for the milliseconds that precede the token
 --           T, W, Y  like t, w and y, for a share: see shares.begin for what precedes the token
---       then each step's token. Arguments are costly, so the rest is left out if it is all 0:
+--       then each step's token, and then these, unless all are 0 (each argument costs time):
 --       the last fence issued by hand-off, a fence to reserve with a grant, each step's place in the queue
 -- Reply the fence of this batch's grants, the clock, and for each step:
 --       a release 1 if it found its token, an acquisition -1 or microseconds to wait;

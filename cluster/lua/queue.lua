@@ -22,7 +22,7 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
   end
 
   local my_seen, my_reader, clock = 'seen ' .. me, 'reader ' .. me, digits(now)
-  local yielded = {} -- the queues whose wake-up is left to acquire
+  local yielded = {} -- the queues just released with q, whose first waiter acquire must wake
 
   -- Returns nil if nobody waits. Otherwise: how long barging may go on, whether
   -- the first waiter has been woken, whether we are in the queue, and whether as a reader.
@@ -40,7 +40,7 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
   end
 
   -- Returns the first live waiter, the time until it counts as dead, and whether it waits to read.
-  -- The process that is asking is alive, however long it was silent. A try cannot wait out the grace.
+  -- The process named by asking counts as alive. With tries, a silent waiter gets no grace.
   local function first_waiter(queue, asking, tries)
     while true do
       local first = call('ZRANGEBYSCORE', queue, '0', '+inf', 'LIMIT', '0', '1')[1]
@@ -51,8 +51,12 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
       local notes = call('ZMSCORE', queue, 'seen ' .. first, 'reader ' .. first, 'missed')
       local lives = first == asking and PATIENCE or PATIENCE - math.abs(now + (notes[1] or 0))
       if lives <= 0 and not tries then
-        call('ZADD', queue, 'NX', '-' .. clock, 'missed')
-        lives = GRACE - math.abs(now + (notes[3] or -now))
+        local missed_for = notes[3] and math.abs(now + notes[3])
+        if not missed_for or missed_for > -lives then -- the note is from before this one fell silent
+          call('ZADD', queue, '-' .. clock, 'missed')
+          missed_for = 0
+        end
+        lives = GRACE - missed_for
       elseif notes[3] then
         call('ZREM', queue, 'missed')
       end
@@ -61,7 +65,7 @@ local function load_queues(call, now, ttl, me, turn, get_shares)
     end
   end
 
-  -- The last place is the time, unless the clock has stepped back.
+  -- Returns a score behind every waiter: the time, or the last score plus one if that is later.
   local function last_place(queue)
     if not call('ZRANGEBYSCORE', queue, clock, '+inf', 'LIMIT', '0', '1')[1] then return clock end
     return string.format('%.0f', call('ZRANGE', queue, '-1', '-1', 'WITHSCORES')[2] + 1)

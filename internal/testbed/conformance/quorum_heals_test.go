@@ -24,8 +24,8 @@ func (s site) awaitHealed(hold *lockactor.Hold) {
 	}
 }
 
-// lockEverywhere returns once no acquisition is on its way to any member. A grant can take two,
-// and the second would store the key anew. Each member gets its calls in order, so a later lock tells.
+// lockEverywhere returns once no acquisition is on its way to any member. A grant can take two rounds, and the
+// second would store the key anew. Members get their calls in order, so once a later lock is on all, both are done.
 func (p *process) lockEverywhere(name string) *lockactor.Hold {
 	p.site.Helper()
 	hold, later := p.lock(name), uuid.NewString()
@@ -75,12 +75,12 @@ func TestQuorumHealsABareMajority(t *testing.T) {
 
 // An unconfirmed renewal is repeated several times in the round trips that healing takes.
 func TestQuorumHealsOverASlowLinkWhileAMemberIsDown(t *testing.T) {
-	const ttl = 2 * healTTL
+	const ttl = 4 * healTTL
+	redistest.Slow(t)
 	s, servers := newQuorum(t, 3)
 	p, link := s.linked(lockactor.WithTTL(ttl))
 	p.settle()
-	hold := p.lock("k")
-	awaitEverywhere(s, "k")
+	hold := p.lockEverywhere("k")
 	link.Delay(ttl / 40)
 	servers[1].Kill()
 	s.must(servers[0].Admin().Del(background, prefix+"k").Err())
@@ -121,21 +121,27 @@ func TestQuorumHealingLeavesNothingAfterUnlock(t *testing.T) {
 	}
 }
 
-// One member confirms a renewal, loses the key as another has, and only then does the other answer.
+// Member 0 confirms a renewal, the key is deleted on 0 and 1, and only then does 1 answer.
 func TestQuorumDoesNotHealALockDeletedDuringARenewal(t *testing.T) {
+	const ttl = 4 * healTTL // no second renewal falls due meanwhile
 	s, servers := newQuorum(t, 3)
 	link := redistest.NewLink(s, servers[1].Addr())
-	p := s.processOn(s.clients(redistest.Through(link)), lockactor.WithTTL(healTTL))
+	p, rival := s.processOn(s.clients(redistest.Through(link), patient), lockactor.WithTTL(ttl)), s.process()
+	p.settle()
+	rival.visit("k")
 	hold := p.lockEverywhere("k")
 	awaitRenewal(s, hold) // so that the script is loaded
+	for _, server := range servers {
+		redistest.Eventually(s, "each member has renewed", func() bool { return server.Admin().PTTL(background, prefix+"k").Val() > ttl*3/4 })
+	}
 	renewal := link.HoldCommand(redistest.ScriptOn(prefix + "k"))
+	awaitRenewal(s, hold)
 	renewal.Wait()
-	redistest.Eventually(s, "the others confirm", func() bool { return hold.LeaseLeft() > healTTL*4/5 })
 
 	for _, server := range servers[:2] {
 		s.must(server.Admin().Del(background, prefix+"k").Err())
 	}
-	s.process().visit("k")
+	rival.visit("k")
 	renewal.Release()
 	s.awaitEnd(hold, lockactor.ErrLost)
 }

@@ -142,7 +142,8 @@ func (k *Key) answered(now clock.Time) {
 	call, reply := l.call, &l.call.Reply
 	l.call, l.nextCall = nil, now
 	// A server may release and yet fail every acquisition, which is an outage to a waiter.
-	if call.Acquire != "" || call.Adjust != "" || k.Waiting() == 0 {
+	gaveBackAlone := call.Share.Least == call.Share.Keep && k.wanted() != nil
+	if call.Acquire != "" || (call.Adjust != "" && !gaveBackAlone) || k.Waiting() == 0 {
 		l.failure, l.backoff = nil, 0
 	}
 

@@ -206,3 +206,18 @@ func TestPermitGoesBackAloneWhileAskingForMoreFails(t *testing.T) {
 	s.pass(10 * time.Millisecond)
 	s.expect("send adjust t1 keeping 1")
 }
+
+func TestPermitsThatGoBackDoNotProlongAnOutageOfGrants(t *testing.T) {
+	s := begin(t).as(4, 1)
+	a, _ := s.lock("a"), s.lock("b")
+	s.grantShare(100, 2)
+	s.unlock(a)
+	s.as(4, 3).lock("heavy")
+	s.reply(cluster.Reply{Err: errNetwork})
+	s.pass(10 * time.Millisecond)
+	s.denyMore(1)
+	s.reply(cluster.Reply{Err: errNetwork})
+	s.log = nil
+	s.pass(10 * time.Millisecond)
+	s.expect() // the back-off has doubled, as the outage goes on
+}
