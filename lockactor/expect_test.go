@@ -134,13 +134,13 @@ var unusedSystem = sync.OnceValue(func() *actor.ActorSystem { return newSystem(s
 // These pick the commands about the usual key.
 
 func acquisition(c redistest.Command) bool { return hasStep(c, "twy") }
-func release(c redistest.Command) bool     { return hasStep(c, "r") }
+func release(c redistest.Command) bool     { return hasStep(c, "rq") }
 func departure(c redistest.Command) bool   { return hasStep(c, "l") }
 
 // hasStep looks in the lock script's argument that has a letter for each step.
 func hasStep(c redistest.Command, verbs string) bool {
 	return redistest.ScriptOn(redisKey)(c) && slices.ContainsFunc(c.Args, func(arg string) bool {
-		return strings.Trim(arg, "rlutwy") == "" && strings.ContainsAny(arg, verbs)
+		return strings.Trim(arg, "rqlutwy") == "" && strings.ContainsAny(arg, verbs)
 	})
 }
 
