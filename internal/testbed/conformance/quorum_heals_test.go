@@ -24,14 +24,14 @@ func (s site) awaitHealed(hold *lockactor.Hold) {
 	}
 }
 
-// lockEverywhere returns once no acquisition is on its way to any member. A grant can take two rounds, and the
-// second would store the key anew. Members get their calls in order, so once a later lock is on all, both are done.
-func (p *process) lockEverywhere(name string) *lockactor.Hold {
+// lockEverywhere locks k, and waits until no acquisition is on its way to any member. A grant can take two rounds,
+// and the second would store the key anew. Members get their calls in order, so once a later lock is on all, both are done.
+func (p *process) lockEverywhere() *lockactor.Hold {
 	p.site.Helper()
-	hold, later := p.lock(name), uuid.NewString()
+	hold, later := p.lock("k"), uuid.NewString()
 	defer p.unlock(p.lock(later))
 	awaitEverywhere(p.site, later)
-	awaitEverywhere(p.site, name)
+	awaitEverywhere(p.site, "k")
 	return hold
 }
 
@@ -80,7 +80,7 @@ func TestQuorumHealsOverASlowLinkWhileAMemberIsDown(t *testing.T) {
 	s, servers := newQuorum(t, 3)
 	p, link := s.linked(lockactor.WithTTL(ttl))
 	p.settle()
-	hold := p.lockEverywhere("k")
+	hold := p.lockEverywhere()
 	link.Delay(ttl / 40)
 	servers[1].Kill()
 	s.must(servers[0].Admin().Del(background, prefix+"k").Err())
@@ -90,7 +90,7 @@ func TestQuorumHealsOverASlowLinkWhileAMemberIsDown(t *testing.T) {
 func TestQuorumDoesNotHealALockThatAMajorityLacks(t *testing.T) {
 	s, servers := newQuorum(t, 3)
 	p, link := s.linked(lockactor.WithTTL(lossTTL))
-	hold := p.lockEverywhere("k")
+	hold := p.lockEverywhere()
 	link.Silence()
 	for _, server := range servers[:2] {
 		s.must(server.Admin().Del(background, prefix+"k").Err())
@@ -129,7 +129,7 @@ func TestQuorumDoesNotHealALockDeletedDuringARenewal(t *testing.T) {
 	p, rival := s.processOn(s.clients(redistest.Through(link), patient), lockactor.WithTTL(ttl)), s.process()
 	p.settle()
 	rival.visit("k")
-	hold := p.lockEverywhere("k")
+	hold := p.lockEverywhere()
 	awaitRenewal(s, hold) // so that the script is loaded
 	for _, server := range servers {
 		redistest.Eventually(s, "each member has renewed", func() bool { return server.Admin().PTTL(background, prefix+"k").Val() > ttl*3/4 })
@@ -164,7 +164,7 @@ func TestQuorumReleaseWaitsForTheMemberThatDecidesALoss(t *testing.T) {
 	link.Delay(10 * time.Millisecond)
 	p.settle()
 	redistest.Eventually(s, "Unlock reports the loss", func() bool {
-		hold := p.lockEverywhere("k")
+		hold := p.lockEverywhere()
 		for _, server := range servers[:2] {
 			s.must(server.Admin().Del(background, prefix+"k").Err())
 		}
