@@ -62,8 +62,10 @@ func (x *exchange) checkRouting() error {
 			found++
 		}
 	}
-	switch {
-	case cmds[len(cmds)-1].Val() != int64(1):
+	switch gone := cmds[len(cmds)-1].Val() != int64(1); {
+	case gone && x.Info().MayEvict && !x.member.store.cfg.AcceptDataLoss:
+		return errEvicting
+	case gone:
 		return errors.New("a key that was just stored is gone")
 	case found < routingProbes+1:
 		return errFirstKeyRouting

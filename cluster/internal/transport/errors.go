@@ -82,14 +82,15 @@ func serverWide(err error) bool {
 }
 
 // Says reports whether err has one of the codes. A proxy may put "ERR" before the
-// code, and Redis 6.2 wraps that of a script, as in "ERR Error running script ...: -OOM ...".
+// code, and Redis 6.2 wraps that of a script, as in "ERR Error running script ...: -OOM ..." or "...: WRONGTYPE ...".
 func Says(err error, codes ...string) bool {
 	if err == nil {
 		return false
 	}
 	text := strings.TrimPrefix(err.Error(), "ERR ")
 	return slices.ContainsFunc(codes, func(code string) bool {
-		return strings.HasPrefix(text, code+" ") || strings.Contains(text, " -"+code+" ")
+		return strings.HasPrefix(text, code+" ") || strings.Contains(text, " -"+code+" ") ||
+			(strings.HasPrefix(text, "Error running script") && strings.Contains(text, ": "+code+" "))
 	})
 }
 

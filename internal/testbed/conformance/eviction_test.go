@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,6 +61,20 @@ func (c *cache) hasEvicted() bool {
 }
 
 func (c *cache) empty() { c.site.must(c.client.FlushDB(background).Err()) }
+
+func TestServerThatEvictsTheFirstProbeNamesTheWaysOut(t *testing.T) {
+	t.Parallel()
+	s := newCache(t, "allkeys-random").site
+	clients := s.clients()
+	clients[0].AddHook(hook(func(place string, cmds ...redis.Cmder) {
+		for _, cmd := range cmds {
+			if args := cmd.Args(); place == "before" && cmd.Name() == "set" && strings.Contains(fmt.Sprint(args[1]), "probe") {
+				args[1] = "never stored under its own name"
+			}
+		}
+	}))
+	s.wantError(s.processOn(clients).try("k"), lockactor.ErrUnavailable, "noeviction", "WithDataLossAccepted")
+}
 
 func TestEvictingServerGrantsNothing(t *testing.T) {
 	t.Parallel()
