@@ -106,8 +106,8 @@ func TestQuorumDoesNotHealALockThatAMajorityLacks(t *testing.T) {
 func TestQuorumHealingLeavesNothingAfterUnlock(t *testing.T) {
 	s, servers := newQuorum(t, 3)
 	p := s.process(lockactor.WithTTL(lossTTL))
-	hold := p.lock("k")
-	awaitEverywhere(s, "k")
+	p.settle() // or the renewal that follows a new subscription may reach a member before the lock, so that two lack it
+	hold := p.lockEverywhere()
 	s.must(servers[0].Admin().Del(background, prefix+"k").Err())
 	s.awaitHealed(hold)
 	p.unlock(hold)
