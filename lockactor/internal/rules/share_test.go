@@ -195,25 +195,26 @@ func TestReadersAskRedisAgainAfterAThousandHaveJoined(t *testing.T) {
 	}
 }
 
-func TestPermitGoesBackAloneWhileAskingForMoreFails(t *testing.T) {
+// failingToGiveBack begins with an Unlock whose adjustment has failed, and a caller that waits for more permits.
+func failingToGiveBack(t *testing.T) scenario {
 	s := begin(t).as(4, 1)
 	a, _ := s.lock("a"), s.lock("b")
 	s.grantShare(100, 2)
 	s.unlock(a)
 	s.as(4, 3).lock("heavy")
 	s.reply(cluster.Reply{Err: errNetwork})
+	return s
+}
+
+func TestPermitGoesBackAloneWhileAskingForMoreFails(t *testing.T) {
+	s := failingToGiveBack(t)
 	s.log = nil
 	s.pass(10 * time.Millisecond)
 	s.expect("send adjust t1 keeping 1")
 }
 
 func TestPermitsThatGoBackDoNotProlongAnOutageOfGrants(t *testing.T) {
-	s := begin(t).as(4, 1)
-	a, _ := s.lock("a"), s.lock("b")
-	s.grantShare(100, 2)
-	s.unlock(a)
-	s.as(4, 3).lock("heavy")
-	s.reply(cluster.Reply{Err: errNetwork})
+	s := failingToGiveBack(t)
 	s.pass(10 * time.Millisecond)
 	s.denyMore(1)
 	s.reply(cluster.Reply{Err: errNetwork})
